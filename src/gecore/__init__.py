@@ -1,0 +1,1 @@
+"""The engine behind the `ge` package. Its names are private: use `ge`."""

@@ -1,0 +1,1 @@
+"""Front ends. Foreign formats end here."""

@@ -1,0 +1,1 @@
+"""Symbolic dimensions, types, the graph, its verifier and its text form."""
