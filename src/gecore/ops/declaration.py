@@ -1,0 +1,332 @@
+"""How an operator is declared, and how calling it adds a node to a graph.
+
+A declaration is a function. Its positional parameters are the input ports (`Value`, `Value | None` for an
+optional one, `Sequence[Value]` for a repeated one) and its keyword-only parameters are the attributes.
+
+- The body of an `@operator` is its expansion into other operators. Its output types are inferred by running
+  that expansion on the side, so inference and meaning cannot drift apart.
+- The body of a `@primitive` is its type inference, and its meaning is a NumPy function.
+
+Only primitives may hold symbols in attributes: expansion names the symbols of data-dependent sizes afresh.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+from gecore.errors import GeError
+from gecore.ir import symbolic
+from gecore.ir.dtypes import Array
+from gecore.ir.graph import PRIMITIVE_DOMAIN, Graph, Node, Operand, Requirement, Value, building
+from gecore.ir.symbolic import Dim, Expr, Symbol
+from gecore.ir.types import TensorType
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+OPERATORS: dict[str, Operator[..., Any]] = {}
+
+# Results of up to this many elements are computed while the graph is built, since shapes may depend on them.
+KNOWN_LIMIT = 1024
+
+
+class InvalidNode(GeError):
+    """A node that makes no sense. The message names the node."""
+
+
+class NeedsConstant(GeError):
+    """A value decides a rank or an axis, but is not known at compile time."""
+
+    def __init__(self, message: str, values: Sequence[Value]) -> None:
+        super().__init__(message)
+        self.values = list(values)
+
+
+@dataclass
+class Builder:
+    """Where new nodes go. Use it as `with Builder(graph).active():`, and call operators inside."""
+
+    graph: Graph
+    before: Node | None = None
+    name: str = ""  # given to the new nodes
+    expanding: bool = False  # whether an operator is replaced by its expansion, and a known result by a constant
+    serials: Iterator[int] = field(default_factory=itertools.count)
+    bound: dict[Value, tuple[Dim, ...]] = field(default_factory=dict)  # tensors already read as dimensions
+
+    @contextmanager
+    def active(self) -> Iterator[Builder]:
+        """Make this the builder that operators use."""
+        token = building.set(self)
+        try:
+            yield self
+        finally:
+            building.reset(token)
+
+    def arithmetic(self, name: str, *operands: Operand) -> Value:
+        """Add the element-wise primitive of this name."""
+        return cast(Value, OPERATORS[PRIMITIVE_DOMAIN + name](*operands))
+
+    def new_symbol(self, lo: int = 0, hi: int = symbolic.DIM_LIMIT) -> Symbol:
+        """A symbol for a size that depends on data."""
+        return Symbol(f"_n{next(self.serials)}", lo, hi)
+
+    def add(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        attrs: Mapping[str, Any],
+        results: Sequence[tuple[TensorType, Array | None]],
+    ) -> list[Value]:
+        """Add a node, given each output's type and known content."""
+        node = Node(op, inputs, [declared for declared, _ in results], attrs, self.name)
+        for value, (_, known) in zip(node.outputs, results, strict=True):
+            value.known = known
+        return self.graph.insert(node, self.before).outputs
+
+
+def builder() -> Builder:
+    """The active builder."""
+    return cast(Builder, building.get())
+
+
+def require(left: Dim, relation: Literal["==", "<="], right: Dim, reason: str) -> None:
+    """Demand a relation between dimensions: now if it can be decided, and otherwise when the model runs."""
+    if left == right or (relation == "<=" and symbolic.at_most(left, right)):
+        return
+    if symbolic.below(right, left) or (relation == "==" and symbolic.below(left, right)):
+        raise GeError(f"{reason}: {left} {'is not' if relation == '==' else 'is more than'} {right}")
+    active = builder()
+    where = f"node '{active.name}': " if active.name else ""
+    active.graph.require(Requirement(left, relation, right, where + reason))
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input of an operator."""
+
+    name: str
+    optional: bool
+    repeated: bool
+
+
+class Operator(Generic[P, R]):
+    """A declared operator. Calling it adds a node to the active builder's graph, and gives its outputs."""
+
+    def __init__(self, key: str, body: Callable[..., Any], outputs: str) -> None:
+        assert key not in OPERATORS, f"{key} is declared twice"
+        OPERATORS[key] = self
+        self.key = key
+        self.body = body
+        self.__doc__ = body.__doc__
+        self.outputs = tuple(outputs.split())  # names; a trailing * marks a repeated one
+        parameters = inspect.signature(body).parameters.values()
+        self.ports = tuple(
+            Port(p.name, "None" in str(p.annotation), "Sequence" in str(p.annotation))
+            for p in parameters
+            if p.kind is not p.KEYWORD_ONLY
+        )
+        # Each attribute's default; `inspect.Parameter.empty` where it is required.
+        self.attributes = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def __repr__(self) -> str:
+        return f"<operator {self.key}>"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        inputs: list[Any] = []
+        for place, port in enumerate(self.ports):
+            given = args[place] if place < len(args) else kwargs.pop(port.name, None)
+            inputs += cast(Sequence[Value], given or ()) if port.repeated else [given]
+        results = self.emit(inputs, kwargs)
+        single = len(self.outputs) == 1 and not self.outputs[0].endswith("*")
+        return cast(R, results[0] if single else tuple(results))
+
+    def arguments(self, inputs: Sequence[Any]) -> list[Any]:
+        """A node's flat list of inputs, grouped by port."""
+        surplus = len(inputs) - len(self.ports)
+        for place, port in enumerate(self.ports):
+            if port.repeated:
+                end = place + surplus + 1
+                return [*inputs[:place], list(inputs[place:end]), *inputs[end:]]
+        if surplus > 0:
+            raise GeError(f"{self.key} takes {len(self.ports)} inputs, not {len(inputs)}")
+        return [*inputs, *[None] * -surplus]
+
+    def complete(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """The declared attributes, with defaults for those not given, and lists as tuples."""
+        result = {name: _frozen(attrs.get(name, default)) for name, default in self.attributes.items()}
+        for name, value in result.items():
+            if value is inspect.Parameter.empty:
+                raise GeError(f"{self.key} needs the attribute '{name}'")
+        return result
+
+    def expand(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> list[Value]:
+        """Add the operator's expansion."""
+        arguments = self.arguments(inputs)
+        for port, argument in zip(self.ports, arguments, strict=True):
+            if argument is None and not port.optional:
+                raise GeError(f"{self.key} needs the input '{port.name}'")
+        results = self.body(*arguments, **self.complete(attrs))
+        return [results] if isinstance(results, Value) else list(results or ())
+
+    def emit(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> list[Value]:
+        """Add a node from a flat list of inputs."""
+        active = builder()
+        if active.expanding:
+            return self.expand(inputs, attrs)
+        stand_ins = {value: Value(value.type, value.name, known=value.known) for value in inputs if value}
+        side = Builder(Graph(), name=active.name, expanding=True, serials=active.serials)
+        side.bound = {stand_ins[value]: active.bound[value] for value in stand_ins if value in active.bound}
+        try:
+            with side.active():
+                results = self.expand([value and stand_ins[value] for value in inputs], attrs)
+        except NeedsConstant as error:
+            needed = unknown_sources(error.values)
+            error.values = [value for value, stand_in in stand_ins.items() if stand_in in needed]
+            raise
+        active.bound.update({value: side.bound[twin] for value, twin in stand_ins.items() if twin in side.bound})
+        kept = {name: _frozen(value) for name, value in attrs.items()}
+        return active.add(self.key, inputs, kept, [(value.type, value.known) for value in results])
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def unknown_sources(values: Sequence[Value]) -> list[Value]:
+    """The graph inputs whose content these values depend on."""
+    seen: dict[Value, None] = {}
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value not in seen and value.constant is None:
+            seen[value] = None
+            if value.producer is not None:
+                pending += value.producer.operands
+    return [value for value in seen if value.producer is None]
+
+
+Index = tuple[Dim, ...]
+
+
+class Primitive(Operator[P, R]):
+    """An operator that reaches the back ends."""
+
+    def __init__(self, name: str, body: Callable[..., Any], outputs: str = "y") -> None:
+        super().__init__(PRIMITIVE_DOMAIN + name, body, outputs)
+        self.name = name
+        self.reference: Callable[..., Any]
+        # The same on object arrays of dimensions; it gives None where the result is not known.
+        self.on_dims: Callable[..., Array | None] | None = None
+        # For a view, which computes nothing: where in its input the element at an index of its output lies.
+        self.source_index: Callable[[Node, Index], Index] | None = None
+
+    def meaning(self, reference: F) -> F:
+        """Decorates the NumPy function that says what the primitive computes."""
+        self.reference = reference
+        return reference
+
+    def moves(self, reference: F) -> F:
+        """As `meaning`, for a primitive that only moves elements, and so can move symbolic ones too."""
+        self.reference = self.on_dims = reference
+        return reference
+
+    def view(self, source_index: Callable[[Node, Index], Index]) -> Callable[[Node, Index], Index]:
+        """Decorates the index map of a view."""
+        self.source_index = source_index
+        return source_index
+
+    def infer(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> list[TensorType]:
+        """The output types."""
+        types = self.body(*self.arguments(inputs), **attrs)
+        return [types] if isinstance(types, TensorType) else list(types)
+
+    def emit(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> list[Value]:
+        """Add a node from a flat list of inputs."""
+        active, attrs = builder(), self.complete(attrs)
+        types = self.infer(inputs, attrs)
+        if len(types) != 1:
+            return active.add(self.key, inputs, attrs, [(declared, None) for declared in types])
+        known = self._known(cast(Sequence[Value], inputs), attrs, types[0])
+        if known is not None and active.expanding and inputs:
+            if known.dtype == object:
+                return OPERATORS[PRIMITIVE_DOMAIN + "dims"].emit([], {"value": known, "dtype": types[0].dtype})
+            return OPERATORS[PRIMITIVE_DOMAIN + "const"].emit([], {"value": known})
+        return active.add(self.key, inputs, attrs, [(types[0], known)])
+
+    def _known(self, inputs: Sequence[Value], attrs: Mapping[str, Any], declared: TensorType) -> Array | None:
+        if "value" in attrs and not inputs:
+            return cast(Array, attrs["value"])
+        arrays = [value.known for value in inputs if value.known is not None]
+        size = declared.size
+        if len(arrays) < len(inputs) or declared.symbols or not symbolic.at_most(size, KNOWN_LIMIT):
+            return None
+        if not hasattr(self, "reference") or any(map(_has_symbols, attrs.values())):
+            return None
+        if all(array.dtype != object for array in arrays):
+            with np.errstate(all="ignore"):
+                try:
+                    return np.asarray(self.reference(*self.arguments(arrays), **attrs))
+                except GeError:
+                    return None  # a bad index is reported if the node ever runs
+        if self.on_dims is None or any(value.dtype.is_float for value in inputs):
+            return None
+        result = self.on_dims(*self.arguments([array.astype(object) for array in arrays]), **attrs)
+        if result is None:
+            return None
+        result = np.asarray(result, dtype=object)
+        if any(isinstance(item, Expr) for item in result.flat):
+            return result
+        return result.astype(np.int64).astype(declared.dtype.numpy) if _fits_int64(result) else None
+
+
+def _has_symbols(attribute: object) -> bool:
+    return any(map(_has_symbols, attribute)) if isinstance(attribute, tuple) else isinstance(attribute, Expr)
+
+
+def _fits_int64(array: Array) -> bool:
+    return all(-(2**63) <= item < 2**63 for item in array.flat)
+
+
+def operator(outputs: str = "y", domain: str = "") -> Callable[[Callable[P, R]], Operator[P, R]]:
+    """Declare an operator by its expansion. `outputs` holds the names of its outputs, as in "y mean variance"."""
+    return lambda body: Operator(f"{domain}::{body.__name__}" if domain else body.__name__, body, outputs)
+
+
+def primitive(body: Callable[P, TensorType]) -> Primitive[P, Value]:
+    """Declare a primitive with one output by its type inference."""
+    return Primitive(body.__name__.rstrip("_"), body)
+
+
+def primitive_of(node: Node) -> Primitive[..., Any]:
+    """The declaration of a primitive node."""
+    declaration = OPERATORS[node.op]
+    assert isinstance(declaration, Primitive), f"{node.op} is no primitive"
+    return declaration
+
+
+@contextmanager
+def at_node(name: str, op: str) -> Iterator[None]:
+    """Give the nodes added inside this name, and put it into any error that they raise."""
+    active = builder()
+    outer, active.name = active.name, name
+    try:
+        yield
+    except (InvalidNode, NeedsConstant) as error:
+        if isinstance(error, NeedsConstant) and not error.context:
+            error.context = {"node": name}
+            error.args = (f"node '{name}' ({op}): {error}",)
+        raise
+    except GeError as error:
+        raise InvalidNode(f"node '{name}' ({op}): {error}") from None
+    finally:
+        active.name = outer

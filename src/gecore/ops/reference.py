@@ -1,0 +1,96 @@
+"""The reference interpreter: each primitive's NumPy meaning, one after another.
+
+It is the oracle for passes and kernels. It never serves a compiled model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gecore.errors import GeError
+from gecore.ir.dtypes import Array
+from gecore.ir.graph import Graph, Level, Node, Value
+from gecore.ir.symbolic import Expr, Symbol, as_symbol, evaluate
+from gecore.ops import primitives as p
+from gecore.ops.declaration import primitive_of
+from gecore.ops.expansion import expand
+
+Sizes = dict[Symbol, int]
+
+
+def interpret(graph: Graph, feeds: Mapping[str, Array]) -> list[Array]:
+    """The outputs of a typed graph."""
+    if graph.level < Level.PRIMITIVE:
+        graph = expand(graph)
+    feeds = {**graph.defaults, **feeds}
+    inputs = [np.asarray(feeds[value.name]) for value in graph.inputs]
+    sizes: Sizes = {}
+    for value, array in zip(graph.inputs, inputs, strict=True):
+        for dim, size in zip(value.shape, array.shape, strict=False):
+            if symbol := as_symbol(dim):
+                sizes.setdefault(symbol, size)
+    return run_graph(graph, inputs, sizes)
+
+
+def run_graph(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    """The outputs of a graph of primitives. `sizes` gains the symbols that the graph binds."""
+    arrays: dict[Value, Array] = {}
+    unread: dict[Value, int] = {}
+
+    def define(values: Sequence[Value], results: Sequence[Array]) -> None:
+        for value, array in zip(values, results, strict=True):
+            shape = tuple(evaluate(size, sizes) for size in value.shape)
+            if (array.dtype, array.shape) != (value.dtype.numpy, shape):
+                raise GeError(f"{value} is {array.dtype}{list(array.shape)}, but should be {value.dtype}{list(shape)}")
+            arrays[value], unread[value] = array, len(value.uses)
+
+    define(graph.inputs, inputs)
+    _check_requirements(graph, sizes, frozenset(sizes))
+    for node in graph:
+        for symbol in node.bound_symbols:
+            sizes.pop(symbol, None)
+        results = run_node(node, [arrays[value] for value in node.operands], sizes)
+        if node.bound_symbols:
+            _check_requirements(graph, sizes, frozenset(node.bound_symbols))
+        define(node.outputs, results)
+        for value in node.operands:
+            unread[value] -= 1
+            if not unread[value]:
+                del arrays[value]
+    return [arrays[value] for value in graph.outputs]
+
+
+def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    """The outputs of one primitive."""
+    declaration = primitive_of(node)
+    try:
+        if declaration is p.bind:
+            for symbol, size in zip(node.bound_symbols, inputs[0].tolist(), strict=True):
+                if not symbol.lo <= size <= symbol.hi:
+                    raise GeError(f"the computed size {size} is outside {symbol.lo} to {symbol.hi}")
+                sizes[symbol] = size
+            return []
+        attrs = {name: _concrete(value, sizes) for name, value in node.attrs.items()}
+        with np.errstate(all="ignore"):
+            return [np.asarray(declaration.reference(*declaration.arguments(inputs), **attrs))]
+    except GeError as error:
+        raise GeError(f"node '{node.name}': {error}") from None
+
+
+def _concrete(attribute: Any, sizes: Sizes) -> Any:
+    if isinstance(attribute, tuple):
+        return tuple(_concrete(item, sizes) for item in attribute)
+    if isinstance(attribute, np.ndarray) and attribute.dtype == object:
+        return np.array([evaluate(item, sizes) for item in attribute.flat], dtype=object).reshape(attribute.shape)
+    return evaluate(attribute, sizes) if isinstance(attribute, Expr) else attribute
+
+
+def _check_requirements(graph: Graph, sizes: Sizes, new: frozenset[Symbol]) -> None:
+    for need in graph.requirements.values():
+        if need.symbols & new and need.symbols <= sizes.keys():
+            left, right = evaluate(need.left, sizes), evaluate(need.right, sizes)
+            if left > right or (need.relation == "==" and left != right):
+                raise GeError(f"{need.reason}: {need.left} is {left} and {need.right} is {right}")
