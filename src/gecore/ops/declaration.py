@@ -225,6 +225,7 @@ class Primitive(Operator[P, R]):
         super().__init__(PRIMITIVE_DOMAIN + name, body, outputs)
         self.name = name
         self.reference: Callable[..., Any]
+        self.varies = False  # whether the same inputs may give another result, so that it is never folded or shared
         # The same on object arrays of dimensions; it gives None where the result is not known.
         self.on_dims: Callable[..., Array | None] | None = None
         # For a view, which computes nothing: where in its input the element at an index of its output lies.
@@ -270,7 +271,7 @@ class Primitive(Operator[P, R]):
         size = declared.size
         if len(arrays) < len(inputs) or declared.symbols or not symbolic.at_most(size, KNOWN_LIMIT):
             return None
-        if not hasattr(self, "reference") or any(map(_has_symbols, attrs.values())):
+        if self.varies or any(map(_has_symbols, attrs.values())):
             return None
         if all(array.dtype != object for array in arrays):
             with np.errstate(all="ignore"):

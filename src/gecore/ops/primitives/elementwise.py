@@ -52,7 +52,9 @@ def common_size(a: Dim, b: Dim) -> Dim:
 def _must_agree(a: Dim, b: Dim) -> bool:
     """Two expressions of the same symbols, like `n` and `min(n, 512)`, are meant to be equal, not to broadcast."""
     never_one = symbolic.differ(a, 1) and symbolic.differ(b, 1)
-    stretched = any(atom.op == "max" for size in (a, b) for atom in symbolic.compounds_of(size) if len(atom.symbols) > 1)
+    stretched = any(
+        atom.op == "max" for size in (a, b) for atom in symbolic.compounds_of(size) if len(atom.symbols) > 1
+    )
     return never_one or (symbolic.symbols_of(a) == symbolic.symbols_of(b) and not stretched)
 
 
@@ -262,7 +264,9 @@ def _cast(x: Array, *, dtype: DType) -> Array:
     wide = x.astype(np.float64)
     low, high = wide <= dtype.lowest, wide >= float(dtype.highest)
     inside = np.where(low | high | np.isnan(wide), 0, wide).astype(dtype.numpy)
-    return np.where(low, np.array(dtype.lowest, dtype.numpy), np.where(high, np.array(dtype.highest, dtype.numpy), inside))
+    return np.where(
+        low, np.array(dtype.lowest, dtype.numpy), np.where(high, np.array(dtype.highest, dtype.numpy), inside)
+    )
 
 
 def _cast_dims(x: Array, *, dtype: DType) -> Array | None:

@@ -104,7 +104,9 @@ def _window_counts(
     if min(*strides, *dilations) < 1:
         raise GeError(f"strides and dilations must be positive, not {list(strides)} and {list(dilations)}")
     counts = []
-    for extent, size, stride, (before, after), dilation in zip(x.shape[2:], sizes, strides, pads, dilations, strict=True):
+    for extent, size, stride, (before, after), dilation in zip(
+        x.shape[2:], sizes, strides, pads, dilations, strict=True
+    ):
         require(1, "<=", size, "a window cannot be empty")
         require(0, "<=", symbolic.minimum(before, after), "padding cannot be negative")
         reach = (size - 1) * dilation + 1
@@ -131,7 +133,13 @@ def _taps(
 
 @primitive
 def conv(
-    x: Value, w: Value, *, strides: Sequence[int], pads: Sequence[tuple[Dim, Dim]], dilations: Sequence[int], groups: int
+    x: Value,
+    w: Value,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[tuple[Dim, Dim]],
+    dilations: Sequence[int],
+    groups: int,
 ) -> TensorType:
     """Correlate x [batch, in, spatial...], padded with zeros, with w [out, in / groups, window...]."""
     _check_factors(x, w)
@@ -146,7 +154,13 @@ def conv(
 
 @conv.meaning
 def _conv(
-    x: Array, w: Array, *, strides: Sequence[int], pads: Sequence[tuple[int, int]], dilations: Sequence[int], groups: int
+    x: Array,
+    w: Array,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[tuple[int, int]],
+    dilations: Sequence[int],
+    groups: int,
 ) -> Array:
     filters = _wide(w).reshape(groups, w.shape[0] // groups, *w.shape[1:])
     result: Any = 0

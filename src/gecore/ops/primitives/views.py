@@ -173,7 +173,9 @@ def _slice(x: Array, *, starts: Sequence[int], steps: Sequence[int], sizes: Sequ
 
 @slice_.view
 def _slice_index(node: Node, index: Index) -> Index:
-    return tuple(start + step * i for start, step, i in zip(node.attrs["starts"], node.attrs["steps"], index, strict=True))
+    return tuple(
+        start + step * i for start, step, i in zip(node.attrs["starts"], node.attrs["steps"], index, strict=True)
+    )
 
 
 @primitive
@@ -222,3 +224,13 @@ def copy(x: Value, *, order: Sequence[int]) -> TensorType:
 
 
 copy.moves(lambda x, *, order: x)
+
+
+@primitive
+def seed() -> TensorType:
+    """A random uint64, new for each node and each call. Random operators derive their numbers from it."""
+    return TensorType(DType.U64, ())
+
+
+seed.meaning(lambda: np.random.default_rng().integers(2**64, dtype=np.uint64))
+seed.varies = True
