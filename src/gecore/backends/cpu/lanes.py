@@ -164,7 +164,7 @@ class LaneWriter(FunctionWriter):
         if value.constant is not None and (dtype.is_float if source.is_float else dtype.is_integer):
             return self.const(value.constant, dtype, value.lanes)
         if dtype in NARROW_FLOATS:
-            return self._widen(self._narrow(self.convert(value, DType.F32), dtype), dtype)
+            return self._widen(self._narrow(self._float32_to_round(value), dtype), dtype)
         if register_type(source) == register_type(dtype):
             return Val(self, value.name, dtype, value.lanes)
         if source.is_float and dtype.is_float:
@@ -193,12 +193,6 @@ class LaneWriter(FunctionWriter):
             return self._cast("bitcast", value, dtype)
         return self.convert(value, dtype)
 
-    def rounded(self, value: Val) -> Val:
-        """`value` as memory would hold it: this rounds float16 and bfloat16, and leaves other types alone."""
-        if value.dtype not in NARROW_FLOATS or value.constant is not None:
-            return value
-        return self._widen(self._narrow(value, value.dtype), value.dtype)
-
     def _cast(self, opcode: str, value: Val, dtype: DType) -> Val:
         return self.compute(f"{opcode} {value.typed} to {register_type(dtype, value.lanes)}", dtype, value.lanes)
 
@@ -206,6 +200,19 @@ class LaneWriter(FunctionWriter):
     def _converts_float16(self) -> bool:
         # Elsewhere, and always for bfloat16, LLVM's own conversions call a run-time library.
         return "f16c" in self.target.features or "neon" in self.target.features
+
+    def _float32_to_round(self, value: Val) -> Val:
+        """A float32 that rounds to a narrow float as `value` does: its last bit is set if any bits were cut off."""
+        if value.dtype is DType.F32 or value.dtype.size < 4:
+            return self.convert(value, DType.F32)
+        if value.dtype.is_integer and value.dtype.size == 8:
+            shortened = (value | ((value & 0x7FF) + 0x7FF)) & -0x800
+            value = self.select(self.intrinsic("fabs", self.convert(value, DType.F64)) < 2.0**53, value, shortened)
+        exact = self.convert(value, DType.F64)
+        nearest = self.convert(exact, DType.F32)
+        exact_size, nearest_size = (self.intrinsic("fabs", x) for x in (exact, self.convert(nearest, DType.F64)))
+        truncated = self.bitcast(nearest, DType.U32) - self.convert(nearest_size > exact_size, DType.U32)
+        return self.bitcast(truncated | self.convert(nearest_size.ne(exact_size), DType.U32), DType.F32)
 
     def _widen(self, bits: Val, dtype: DType) -> Val:
         """The narrow float that these 16 bits encode."""

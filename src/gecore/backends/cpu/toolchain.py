@@ -74,6 +74,9 @@ def _prepared_module(
 def _target_machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if target.architecture == "aarch64":
+        # Pairing the loads of an unrolled register tile pulls them all forward, and the sums then spill.
+        llvm.set_option("graph-engine", "-misched-cluster=false")
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASELINE_CPUS[target.architecture],
         features=",".join(f"+{feature}" for feature in target.features),
