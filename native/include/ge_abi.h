@@ -1,0 +1,53 @@
+/* The contract between the runtime and generated code. Every field is 8 bytes wide.
+ *
+ * Fields and services are only ever appended, and each addition raises GE_ABI_VERSION, so a runtime runs code
+ * made for its own version or an older one. */
+#ifndef GE_ABI_H
+#define GE_ABI_H
+
+#include <stdint.h>
+
+#define GE_ABI_VERSION 1
+#define GE_ALIGNMENT 64
+#define GE_MAX_REGIONS 1024
+
+typedef struct ge_services ge_services;
+
+/* Runs chunks [begin, end) of one kernel. */
+typedef void (*ge_kernel)(const int64_t *args, int64_t begin, int64_t end, void *scratch);
+
+/* Dense, row-major and aligned to its element size. An optional input that the caller left out has no data, and
+ * the smallest shape that its declaration allows. */
+typedef struct {
+    const void *data;
+    const int64_t *shape;
+} ge_input;
+
+typedef struct ge_call {
+    const ge_services *services;
+    const uint8_t *weights; /* aligned to 4096 bytes */
+    const ge_input *inputs;
+    /* Zero on entry. A kernel on any thread may write 1 + the index of a fault message, then up to three values. */
+    int64_t fault[4];
+    /* Written by the entry on success: arena, live peak and unshared bytes at this call's shapes. */
+    int64_t memory[3];
+    /* The runtime's private fields follow. */
+} ge_call;
+
+/* All memory that these hand out is aligned to GE_ALIGNMENT. After a failure the entry returns non-zero. */
+struct ge_services {
+    /* Runs chunks 0..chunks-1 and returns 0 when all are done. Each thread has its own scratch. */
+    int64_t (*launch)(ge_call *, ge_kernel, const int64_t *args, int64_t chunks, int64_t scratch_bytes);
+    /* Region 0 is the main arena; the others serve sizes that depend on data. A region is kept between calls. It
+     * loses its contents when it grows, and the others stay where they are. NULL on failure. */
+    void *(*reserve)(ge_call *, int64_t region, int64_t bytes);
+    /* Memory for an output, whose type and rank are in the file. NULL on failure. */
+    void *(*output)(ge_call *, int64_t index, const int64_t *shape);
+    /* Non-zero when the call should stop. Cheap enough for every iteration of a model's loop. */
+    int64_t (*interrupted)(ge_call *);
+};
+
+/* Returns 0 on success. Otherwise fault[0] is set or a service has failed. */
+typedef int64_t (*ge_entry)(ge_call *);
+
+#endif

@@ -1,0 +1,110 @@
+/* Loads and runs .om files. Any number of threads may run one model at once. */
+#ifndef GE_RUNTIME_H
+#define GE_RUNTIME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GE_MAX_RANK 32
+#define GE_MAX_THREADS 512
+
+typedef enum {
+    GE_OK = 0,
+    GE_BAD_FILE,
+    GE_UNSUPPORTED, /* a sound file that this machine or this version cannot run */
+    GE_BAD_ARGUMENT,
+    GE_FAULT, /* a check in the model's own code failed */
+    GE_NO_MEMORY,
+    GE_INTERRUPTED,
+} ge_status;
+
+/* Filled in by a function that returns anything but GE_OK. */
+typedef struct {
+    char message[1024];
+} ge_error;
+
+typedef struct {
+    int64_t code;     /* GE's DataType number */
+    const char *name; /* as NumPy spells it */
+    int64_t size;
+} ge_dtype;
+
+/* NULL for a type that the runtime does not know. */
+const ge_dtype *ge_dtype_by_code(int64_t code);
+const ge_dtype *ge_dtype_by_name(const char *name);
+
+typedef struct {
+    int64_t lowest, highest; /* inclusive; highest is -1 where there is no bound */
+    const char *expression;  /* empty for a static size */
+} ge_axis;
+
+typedef struct {
+    const char *name;
+    const ge_dtype *dtype;
+    bool optional;
+    int64_t rank;
+    ge_axis *axes;
+} ge_tensor_spec;
+
+/* What a model declares. All of it lives as long as the model. */
+typedef struct {
+    int64_t input_count, output_count;
+    ge_tensor_spec *inputs, *outputs;
+    const char *architecture;
+    const char *features; /* separated by commas */
+    const char *info;     /* JSON, which the runtime does not read */
+    int64_t weight_bytes;
+    const uint8_t *file;
+    size_t file_bytes;
+} ge_description;
+
+/* An input is dense, row-major and aligned to its element size; `data` is NULL to leave out an optional one.
+ *
+ * For an output, set `data` to a buffer of `capacity` bytes (aligned to 64 bytes, to save a copy), or to NULL to
+ * receive memory that you release with ge_output_free. The run fills in the other fields. */
+typedef struct {
+    void *data;
+    int64_t capacity;
+    int64_t dtype;
+    int64_t rank;
+    int64_t shape[GE_MAX_RANK];
+} ge_tensor;
+
+/* Ways to stop a model's loops. A model without loops always runs to its end. */
+typedef struct {
+    double timeout_seconds;          /* 0: none */
+    bool (*should_stop)(void *user); /* if set, asked about 20 times a second, on the calling thread */
+    void *user;
+} ge_run_options;
+
+typedef struct ge_model ge_model;
+
+/* Checks every byte of the file and maps it. A model for another machine opens too, so that it can be inspected.
+ * `threads` is 0 for as many as affinity and the cgroup allow. */
+ge_status ge_model_open(const char *path, int threads, ge_model **model, ge_error *error);
+/* The same for an open file, which the caller may then close. `label` names it in messages. */
+ge_status ge_model_open_fd(int fd, const char *label, int threads, ge_model **model, ge_error *error);
+/* No run may be in flight. Outputs stay valid. */
+void ge_model_close(ge_model *model);
+
+const ge_description *ge_model_description(const ge_model *model);
+int ge_model_threads(const ge_model *model);
+ge_status ge_model_check_runnable(const ge_model *model, ge_error *error);
+/* Arena, live peak and unshared bytes of the last successful run; false before the first. */
+bool ge_model_last_memory(const ge_model *model, int64_t memory[3]);
+
+/* `options` may be NULL. After a failure there is nothing to free, and the model stays usable. */
+ge_status ge_model_run(ge_model *model, const ge_tensor *inputs, int64_t input_count, ge_tensor *outputs,
+                       int64_t output_count, const ge_run_options *options, ge_error *error);
+void ge_output_free(void *data);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,296 @@
+// gecore.runtime._native: the C runtime for Python. Only the common, fast case of a run is handled here; feeds.py
+// converts or refuses everything else.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#include <numpy/arrayobject.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "ge_abi.h"
+#include "ge_runtime.h"
+extern "C" {
+#include "checksum.h"
+}
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace {
+
+nb::object checked(PyObject *result) {
+    if (!result) throw nb::python_error();
+    return nb::steal(result);
+}
+
+// Text from a file, or a message that was cut, need not be valid UTF-8.
+nb::object decode(const char *text) { return checked(PyUnicode_DecodeUTF8(text, std::strlen(text), "replace")); }
+
+void raise_unless_ok(ge_status status, const ge_error &error) {
+    if (status == GE_OK) return;
+    if (!PyErr_Occurred()) {  // a signal handler's exception, such as KeyboardInterrupt, stands
+        nb::object type = nb::module_::import_("gecore.errors").attr("GeError");
+        PyErr_SetObject(type.ptr(), decode(error.message).ptr());
+    }
+    throw nb::python_error();
+}
+
+class ReleasedGil {
+public:
+    ReleasedGil() : state_(PyEval_SaveThread()) {}
+    ~ReleasedGil() { acquire(); }
+
+    // Runs Python's signal handlers, and returns whether one raised.
+    static bool poll_signals(void *self) {
+        auto *gil = static_cast<ReleasedGil *>(self);
+        gil->acquire();
+        bool raised = PyErr_CheckSignals() != 0;
+        gil->state_ = PyEval_SaveThread();
+        return raised;
+    }
+
+private:
+    // While the interpreter exits, Python before 3.14 ends a daemon thread that asks for the lock by unwinding its
+    // stack, which C++ frames answer with abort(). Park the thread instead, as later versions do.
+    [[gnu::noinline]] void acquire() {
+        try {
+            PyEval_RestoreThread(state_);
+        } catch (...) {
+            for (;;) pause();
+        }
+    }
+
+    PyThreadState *state_;
+};
+
+// An array that stays on the stack for all but the widest models.
+template <typename T>
+class CallArray {
+public:
+    explicit CallArray(size_t size) : heap_(size > INLINE_SIZE ? new T[size] : nullptr) {}
+    T *data() { return heap_ ? heap_.get() : inline_; }
+    T &operator[](size_t index) { return data()[index]; }
+
+private:
+    static constexpr size_t INLINE_SIZE = 80;
+    T inline_[INLINE_SIZE];
+    std::unique_ptr<T[]> heap_;
+};
+
+// The tensors of one run. Holds the input arrays, which another thread could otherwise free, and frees the outputs
+// that no array has taken over.
+struct Call {
+    Call(size_t input_count, size_t output_count)
+        : inputs(input_count), outputs(output_count), held(input_count), output_count(output_count) {
+        for (size_t i = 0; i < input_count; i++) inputs[i].data = nullptr;
+        for (size_t i = 0; i < output_count; i++) outputs[i].data = nullptr;
+    }
+    ~Call() {
+        for (size_t i = 0; i < held_count; i++) Py_DECREF(held[i]);
+        for (size_t i = 0; i < output_count; i++) ge_output_free(outputs[i].data);
+    }
+
+    CallArray<ge_tensor> inputs, outputs;
+    CallArray<PyObject *> held;
+    size_t held_count = 0, output_count;
+};
+
+struct Port {
+    explicit Port(const ge_tensor_spec &spec) : spec(&spec), name(decode(spec.name)) {
+        if (std::strcmp(spec.dtype->name, "bfloat16") == 0) nb::module_::import_("ml_dtypes");  // registers the name
+        dtype = nb::module_::import_("numpy").attr("dtype")(spec.dtype->name);
+    }
+
+    PyArray_Descr *descr() const { return reinterpret_cast<PyArray_Descr *>(dtype.ptr()); }
+
+    nb::tuple describe() const {
+        nb::list shape, ranges;
+        for (const ge_axis *axis = spec->axes; axis < spec->axes + spec->rank; axis++) {
+            shape.append(*axis->expression ? decode(axis->expression) : nb::cast(axis->lowest));
+            ranges.append(nb::make_tuple(axis->lowest, axis->highest < 0 ? nb::none() : nb::cast(axis->highest)));
+        }
+        return nb::make_tuple(name, dtype, nb::tuple(shape), nb::tuple(ranges), spec->optional);
+    }
+
+    const ge_tensor_spec *spec;
+    nb::object name, dtype;
+};
+
+nb::list describe(const std::vector<Port> &ports) {
+    nb::list described;
+    for (const Port &port : ports) described.append(port.describe());
+    return described;
+}
+
+nb::object take_as_array(ge_tensor &tensor, const Port &port) {
+    void *data = tensor.data;
+    nb::object owner = checked(
+        PyCapsule_New(data, nullptr, [](PyObject *capsule) { ge_output_free(PyCapsule_GetPointer(capsule, nullptr)); }));
+    tensor.data = nullptr;
+    port.dtype.inc_ref();  // the array steals a reference
+    nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, port.descr(), static_cast<int>(tensor.rank),
+                                                    tensor.shape, nullptr, data, NPY_ARRAY_CARRAY, nullptr));
+    if (PyArray_SetBaseObject(reinterpret_cast<PyArrayObject *>(array.ptr()), owner.release().ptr()) != 0)
+        throw nb::python_error();
+    return array;
+}
+
+class Model {
+public:
+    template <typename Open>
+    static Model *create(Open open) {
+        ge_model *model;
+        ge_error error;
+        ge_status status;
+        {
+            ReleasedGil released;
+            status = open(&model, &error);
+        }
+        raise_unless_ok(status, error);
+        return new Model(Handle(model, ge_model_close));
+    }
+
+    const ge_model *get() const { return model_.get(); }
+    const ge_description &description() const { return *ge_model_description(get()); }
+
+    nb::object run(nb::handle feeds, std::optional<double> timeout) {
+        Call call(inputs.size(), outputs.size());
+        if (!bind_feeds(call, feeds.ptr())) return nb::none();
+        ge_error error;
+        ge_status status;
+        {
+            ReleasedGil released;
+            ge_run_options options{timeout.value_or(0), ReleasedGil::poll_signals, &released};
+            status = ge_model_run(model_.get(), call.inputs.data(), inputs.size(), call.outputs.data(), outputs.size(),
+                                  &options, &error);
+        }
+        raise_unless_ok(status, error);
+        nb::object arrays = checked(PyList_New(outputs.size()));
+        for (size_t i = 0; i < outputs.size(); i++)
+            PyList_SET_ITEM(arrays.ptr(), i, take_as_array(call.outputs[i], outputs[i]).release().ptr());
+        return arrays;
+    }
+
+    std::vector<Port> inputs, outputs;
+
+private:
+    using Handle = std::unique_ptr<ge_model, decltype(&ge_model_close)>;
+
+    explicit Model(Handle model) : model_(std::move(model)) {
+        const ge_description &declared = description();
+        for (int64_t i = 0; i < declared.input_count; i++) {
+            inputs.emplace_back(declared.inputs[i]);
+            if (!declared.inputs[i].optional) required_.push_back(i);
+        }
+        for (int64_t i = 0; i < declared.output_count; i++) outputs.emplace_back(declared.outputs[i]);
+    }
+
+    bool bind_array(Call &call, size_t index, PyObject *value) const {
+        if (!PyArray_CheckExact(value)) return false;
+        auto *array = reinterpret_cast<PyArrayObject *>(value);
+        const Port &port = inputs[index];
+        if (!PyArray_ISCARRAY_RO(array)) return false;
+        if (PyArray_DESCR(array) != port.descr() && !PyArray_EquivTypes(PyArray_DESCR(array), port.descr()))
+            return false;
+        ge_tensor &tensor = call.inputs[index];
+        tensor.data = PyArray_DATA(array);
+        tensor.dtype = port.spec->dtype->code;
+        tensor.rank = PyArray_NDIM(array);
+        std::copy_n(PyArray_DIMS(array), std::min<int64_t>(tensor.rank, GE_MAX_RANK), tensor.shape);
+        call.held[call.held_count++] = Py_NewRef(value);
+        return true;
+    }
+
+    bool bind_feeds(Call &call, PyObject *feeds) const {
+        if (PyDict_CheckExact(feeds)) {
+            for (size_t i = 0; i < inputs.size(); i++) {
+                PyObject *value = PyDict_GetItem(feeds, inputs[i].name.ptr());
+                if (value ? !bind_array(call, i, value) : !inputs[i].spec->optional) return false;
+            }
+            return call.held_count == static_cast<size_t>(PyDict_GET_SIZE(feeds));
+        }
+        if (PyList_CheckExact(feeds) || PyTuple_CheckExact(feeds)) {
+            if (static_cast<size_t>(PySequence_Fast_GET_SIZE(feeds)) != required_.size()) return false;
+            for (size_t i = 0; i < required_.size(); i++)
+                if (!bind_array(call, required_[i], PySequence_Fast_ITEMS(feeds)[i])) return false;
+            return true;
+        }
+        return required_.size() == 1 && bind_array(call, required_[0], feeds);
+    }
+
+    Handle model_;
+    std::vector<size_t> required_;
+};
+
+Model *open_path(nb::bytes path, int threads) {
+    const char *name = path.c_str();
+    return Model::create([&](ge_model **model, ge_error *error) { return ge_model_open(name, threads, model, error); });
+}
+
+Model *open_descriptor(int fd, const char *label, int threads) {
+    return Model::create(
+        [&](ge_model **model, ge_error *error) { return ge_model_open_fd(fd, label, threads, model, error); });
+}
+
+void check_runnable(const Model &model) {
+    ge_error error;
+    raise_unless_ok(ge_model_check_runnable(model.get(), &error), error);
+}
+
+nb::object last_memory(const Model &model) {
+    int64_t bytes[3];
+    if (!ge_model_last_memory(model.get(), bytes)) return nb::none();
+    return nb::make_tuple(bytes[0], bytes[1], bytes[2]);
+}
+
+// The buffer protocol gives the bytes of the .om file.
+int get_file_buffer(PyObject *self, Py_buffer *view, int flags) {
+    const ge_description &description = nb::inst_ptr<Model>(self)->description();
+    return PyBuffer_FillInfo(view, self, const_cast<uint8_t *>(description.file), description.file_bytes, 1, flags);
+}
+
+PyType_Slot MODEL_SLOTS[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(get_file_buffer)}, {0, nullptr}};
+
+uint32_t crc32c(nb::handle data, uint32_t crc) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(data.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
+    crc = ge_crc32c(crc, view.buf, view.len);
+    PyBuffer_Release(&view);
+    return crc;
+}
+
+std::optional<int64_t> dtype_code(const char *name) {
+    const ge_dtype *dtype = ge_dtype_by_name(name);
+    return dtype ? std::optional(dtype->code) : std::nullopt;
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+    if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
+    nb::set_leak_warnings(false);  // a daemon thread may rightly hold a model at exit
+
+    module.attr("ABI_VERSION") = GE_ABI_VERSION;
+    module.attr("MAX_RANK") = GE_MAX_RANK;
+    module.attr("MAX_THREADS") = GE_MAX_THREADS;
+    module.def("crc32c", crc32c, "data"_a, "crc"_a = 0);
+    module.def("dtype_code", dtype_code);
+    module.def("open_path", open_path);
+    module.def("open_descriptor", open_descriptor);
+
+    nb::class_<Model>(module, "Model", nb::type_slots(MODEL_SLOTS))
+        .def("run", &Model::run, "feeds"_a.none(), "timeout"_a.none())
+        .def("check_runnable", check_runnable)
+        .def("last_memory", last_memory)
+        .def_prop_ro("inputs", [](const Model &model) { return describe(model.inputs); })
+        .def_prop_ro("outputs", [](const Model &model) { return describe(model.outputs); })
+        .def_prop_ro("architecture", [](const Model &model) { return decode(model.description().architecture); })
+        .def_prop_ro("features", [](const Model &model) { return decode(model.description().features); })
+        .def_prop_ro("info", [](const Model &model) { return decode(model.description().info); })
+        .def_prop_ro("weight_bytes", [](const Model &model) { return model.description().weight_bytes; })
+        .def_prop_ro("threads", [](const Model &model) { return ge_model_threads(model.get()); });
+}

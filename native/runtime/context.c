@@ -1,0 +1,201 @@
+#include "context.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "error.h"
+#include "pool.h"
+
+#define POLL_SECONDS 0.05
+enum { SCRATCH_SPACING = 128 }; /* keeps threads off each other's pairs of cache lines */
+
+typedef struct {
+    ge_lease lease;
+    ge_buffer buffer;
+} spare_scratch;
+
+static ge_context *context_of(ge_call *call) { return (ge_context *)((char *)call - offsetof(ge_context, call)); }
+
+/* Services may fail on several threads at once. Only the first writes the message. */
+static bool is_first_failure(ge_context *context, ge_status status) {
+    ge_status none = GE_OK;
+    return atomic_compare_exchange_strong(&context->failure, &none, status);
+}
+
+static void fail_to_allocate(ge_context *context, int64_t bytes, const char *purpose) {
+    if (!is_first_failure(context, GE_NO_MEMORY)) return;
+    if (bytes < 0)
+        ge_fail(context->error, GE_NO_MEMORY, "the size of %s overflows or is negative at these shapes", purpose);
+    else
+        ge_fail(context->error, GE_NO_MEMORY, "cannot allocate %" PRId64 " bytes for %s", bytes, purpose);
+}
+
+/* The enclosing kernel is using the context's scratch, and other threads may be launching too. */
+static bool launch_nested(ge_context *context, ge_job job) {
+    spare_scratch *spare = ge_lease_take(&context->nested_scratch, sizeof *spare);
+    if (!spare) return false;
+    job.scratch = ge_buffer_reserve(&spare->buffer, job.scratch_stride);
+    if (job.scratch) job.kernel(job.args, 0, job.chunks, job.scratch);
+    ge_lease_return(&spare->lease);
+    return job.scratch != NULL;
+}
+
+static bool launch_outermost(ge_context *context, ge_job job) {
+    int threads = job.chunks < context->model->threads ? (int)job.chunks : context->model->threads;
+    size_t bytes;
+    if (__builtin_mul_overflow(job.scratch_stride, (size_t)threads, &bytes)) return false;
+    job.scratch = ge_buffer_reserve(&context->scratch, bytes);
+    if (!job.scratch) return false;
+    context->in_launch = true;
+    if (threads == 1)
+        job.kernel(job.args, 0, job.chunks, job.scratch);
+    else
+        ge_pool_run(&job, threads);
+    context->in_launch = false;
+    return true;
+}
+
+static int64_t launch(ge_call *call, ge_kernel kernel, const int64_t *args, int64_t chunks, int64_t scratch_bytes) {
+    if (chunks <= 0) return 0;
+    ge_context *context = context_of(call);
+    ge_job job = {kernel, args, chunks, NULL, ge_round_up((size_t)scratch_bytes, SCRATCH_SPACING)};
+    if (scratch_bytes >= 0 && (context->in_launch ? launch_nested(context, job) : launch_outermost(context, job)))
+        return 0;
+    fail_to_allocate(context, scratch_bytes, "a kernel's scratch memory");
+    return 1;
+}
+
+static void *reserve(ge_call *call, int64_t region, int64_t bytes) {
+    ge_context *context = context_of(call);
+    if (region < 0 || region >= GE_MAX_REGIONS) {
+        if (is_first_failure(context, GE_UNSUPPORTED))
+            ge_fail(context->error, GE_UNSUPPORTED, "the model uses arena region %" PRId64 ", but there are only %d",
+                    region, GE_MAX_REGIONS);
+        return NULL;
+    }
+    void *data = bytes < 0 ? NULL : ge_buffer_reserve(&context->regions[region], (size_t)bytes);
+    if (!data) fail_to_allocate(context, bytes, "the arena");
+    return data;
+}
+
+int64_t ge_tensor_bytes(const ge_tensor_spec *spec, const int64_t *shape) {
+    int64_t bytes = spec->dtype->size;
+    bool empty = false;
+    for (int64_t axis = 0; axis < spec->rank; axis++) {
+        if (shape[axis] == 0)
+            empty = true; /* the other axes must still fit, or the strides would not */
+        else if (shape[axis] < 0 || __builtin_mul_overflow(bytes, shape[axis], &bytes))
+            return -1;
+    }
+    return empty ? 0 : bytes;
+}
+
+static void *output(ge_call *call, int64_t index, const int64_t *shape) {
+    ge_context *context = context_of(call);
+    const ge_description *description = &context->model->description;
+    if (index < 0 || index >= description->output_count) return NULL;
+    const ge_tensor_spec *spec = &description->outputs[index];
+    ge_tensor *tensor = &context->outputs[index];
+    tensor->dtype = spec->dtype->code;
+    tensor->rank = spec->rank;
+    for (int64_t axis = 0; axis < spec->rank; axis++) tensor->shape[axis] = shape[axis];
+
+    void **data = &context->output_data[index];
+    if (*data != tensor->data) ge_output_free(*data); /* asked for twice */
+    *data = NULL;
+    int64_t bytes = ge_tensor_bytes(spec, shape);
+    bool too_small = tensor->data && bytes > tensor->capacity;
+    if (bytes >= 0 && !too_small) {
+        bool in_place = tensor->data && (uintptr_t)tensor->data % GE_ALIGNMENT == 0;
+        *data = in_place ? tensor->data : ge_output_allocate(context->model->output_cache, index, (size_t)bytes);
+    }
+
+    ge_status status = too_small ? GE_BAD_ARGUMENT : GE_NO_MEMORY;
+    if (!*data && is_first_failure(context, status)) {
+        ge_fail(context->error, status, "cannot allocate output '%s' of shape ", spec->name);
+        ge_error_append_shape(context->error, shape, spec->rank);
+        if (bytes < 0)
+            ge_error_append(context->error, ": its size overflows or is negative");
+        else
+            ge_error_append(context->error, ": it needs %" PRId64 " bytes", bytes);
+        if (too_small) ge_error_append(context->error, ", but its buffer holds %" PRId64, tensor->capacity);
+    }
+    return *data;
+}
+
+/* Good to a few milliseconds, and read in a few nanoseconds. */
+static double coarse_seconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static bool caller_wants_to_stop(ge_context *context, double now) {
+    if (!context->options.should_stop || !pthread_equal(pthread_self(), context->caller)) return false;
+    if (context->next_poll == 0) context->next_poll = now + POLL_SECONDS;
+    if (now < context->next_poll) return false;
+    context->next_poll = now + POLL_SECONDS;
+    return context->options.should_stop(context->options.user);
+}
+
+static int64_t interrupted(ge_call *call) {
+    ge_context *context = context_of(call);
+    if (atomic_load_explicit(&context->failure, memory_order_relaxed) != GE_OK) return 1;
+    double now = coarse_seconds();
+    bool late = context->deadline != 0 && now > context->deadline;
+    if (!late && !caller_wants_to_stop(context, now)) return 0;
+    if (is_first_failure(context, GE_INTERRUPTED)) {
+        ge_fail(context->error, GE_INTERRUPTED, "the run was stopped");
+        if (late) ge_error_append(context->error, " by its timeout of %g s", context->options.timeout_seconds);
+    }
+    return 1;
+}
+
+static const ge_services SERVICES = {launch, reserve, output, interrupted};
+
+/* The three arrays follow the context in its allocation. */
+static void lay_out(ge_context *context, ge_model *model) {
+    const ge_description *description = &model->description;
+    context->model = model;
+    context->inputs = (ge_input *)(context + 1);
+    context->output_data = (void **)(context->inputs + description->input_count);
+    context->absent_shapes = (void *)(context->output_data + description->output_count);
+}
+
+ge_context *ge_context_take(ge_model *model, ge_tensor *outputs, const ge_run_options *options, ge_error *error) {
+    size_t bytes = sizeof(ge_context) + (size_t)model->description.output_count * sizeof(void *) +
+                   (size_t)model->description.input_count * (sizeof(ge_input) + sizeof(int64_t[GE_MAX_RANK]));
+    ge_context *context = ge_lease_take(&model->contexts, bytes);
+    if (!context) return NULL;
+    if (!context->model) lay_out(context, model);
+    context->call = (ge_call){.services = &SERVICES, .weights = model->weights, .inputs = context->inputs};
+    context->outputs = outputs;
+    context->error = error;
+    atomic_store_explicit(&context->failure, GE_OK, memory_order_relaxed);
+    context->options = options ? *options : (ge_run_options){0};
+    context->caller = pthread_self();
+    double timeout = context->options.timeout_seconds;
+    context->deadline = timeout > 0 ? coarse_seconds() + timeout : 0;
+    context->next_poll = 0;
+    return context;
+}
+
+static void free_context(ge_context *context) {
+    for (ge_lease *lease = context->nested_scratch, *next; lease; lease = next) {
+        next = lease->next;
+        ge_buffer_free(&((spare_scratch *)lease)->buffer);
+        free(lease);
+    }
+    for (int region = 0; region < GE_MAX_REGIONS; region++) ge_buffer_free(&context->regions[region]);
+    ge_buffer_free(&context->scratch);
+    free(context);
+}
+
+void ge_contexts_free(ge_model *model) {
+    for (ge_lease *lease = model->contexts, *next; lease; lease = next) {
+        next = lease->next;
+        free_context((ge_context *)lease);
+    }
+}

@@ -1,0 +1,235 @@
+/* Opens a model: reads the file's tables, and chooses the code for this machine. */
+#include "model.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "context.h"
+#include "cpu_count.h"
+#include "cpu_features.h"
+#include "error.h"
+
+/* Reads a table of words and strings. After a failure it yields zeros and empty strings, so one check at the end
+ * is enough. */
+typedef struct {
+    const int64_t *words;
+    int64_t words_left;
+    bool failed;
+} reader;
+
+static reader open_table(const ge_file *file, const ge_section *section) {
+    if (!section) return (reader){.failed = true};
+    return (reader){(const int64_t *)(file->data + section->offset), (int64_t)(section->bytes / 8), false};
+}
+
+static bool require(reader *table, bool condition) {
+    if (!condition) table->failed = true;
+    return !table->failed;
+}
+
+static int64_t read_word(reader *table) {
+    if (!require(table, table->words_left > 0)) return 0;
+    table->words_left--;
+    return *table->words++;
+}
+
+static const char *read_string(reader *table) {
+    int64_t length = read_word(table), words = length / 8 + 1;
+    const char *text = (const char *)table->words;
+    if (!require(table, length >= 0 && words <= table->words_left && text[length] == '\0')) return "";
+    table->words += words;
+    table->words_left -= words;
+    return text;
+}
+
+/* Reads a count, and allocates that many zeroed items. */
+static void *read_array(reader *table, size_t item_bytes, int64_t *count) {
+    *count = read_word(table);
+    void *items = NULL;
+    if (require(table, *count >= 0 && *count <= table->words_left)) items = calloc((size_t)*count + 1, item_bytes);
+    if (!require(table, items != NULL)) *count = 0;
+    return items;
+}
+
+static ge_tensor_spec *read_specs(reader *table, int64_t *count) {
+    ge_tensor_spec *specs = read_array(table, sizeof *specs, count);
+    for (int64_t i = 0; i < *count && !table->failed; i++) {
+        ge_tensor_spec *spec = &specs[i];
+        spec->name = read_string(table);
+        spec->dtype = ge_dtype_by_code(read_word(table));
+        spec->optional = read_word(table) != 0;
+        spec->axes = read_array(table, sizeof *spec->axes, &spec->rank);
+        require(table, spec->dtype && spec->rank <= GE_MAX_RANK);
+        for (int64_t a = 0; a < spec->rank; a++) {
+            ge_axis *axis = &spec->axes[a];
+            axis->lowest = read_word(table);
+            axis->highest = read_word(table);
+            axis->expression = read_string(table);
+            require(table, axis->lowest >= 0 && (axis->highest == -1 || axis->highest >= axis->lowest));
+        }
+    }
+    return specs;
+}
+
+static void free_specs(ge_tensor_spec *specs, int64_t count) {
+    for (int64_t i = 0; i < count; i++) free(specs[i].axes);
+    free(specs);
+}
+
+typedef struct {
+    uint32_t variant;
+    int64_t abi_version, entry;
+    const char *architecture, *features;
+} target;
+
+static bool can_run(const target *wanted, const char *label, ge_error *refusal) {
+    if (wanted->abi_version > GE_ABI_VERSION) {
+        ge_fail(refusal, GE_UNSUPPORTED,
+                "%s needs runtime ABI version %" PRId64 ", but this runtime has version %d. "
+                "Upgrade graph-engine, or compile the model again",
+                label, wanted->abi_version, GE_ABI_VERSION);
+        return false;
+    }
+    if (strcmp(wanted->architecture, GE_ARCHITECTURE) != 0) {
+        ge_fail(refusal, GE_UNSUPPORTED, "%s was compiled for %s, but this machine is %s. Compile it for this machine",
+                label, wanted->architecture, GE_ARCHITECTURE);
+        return false;
+    }
+    int missing = 0;
+    for (const char *name = wanted->features; *name; name += strspn(name, ",")) {
+        size_t length = strcspn(name, ",");
+        if (!ge_cpu_has(name, length)) {
+            if (!missing) ge_fail(refusal, GE_UNSUPPORTED, "%s needs CPU features that this machine lacks:", label);
+            ge_error_append(refusal, "%s %.*s", missing++ ? "," : "", (int)length, name);
+        }
+        name += length;
+    }
+    if (missing) ge_error_append(refusal, ". Compile it on this machine, or for an older target");
+    return !missing;
+}
+
+/* Targets are listed best first. Chooses the first that runs here or else the last, whose needs are the least. */
+static bool choose_target(ge_model *model, const char *label, target *chosen, bool *runnable) {
+    bool found = false;
+    *runnable = false;
+    for (uint32_t i = 0; i < model->file.section_count && !*runnable; i++) {
+        const ge_section *section = &model->file.sections[i];
+        if (section->kind != GE_SECTION_TARGET) continue;
+        reader table = open_table(&model->file, section);
+        chosen->variant = section->variant;
+        chosen->abi_version = read_word(&table);
+        chosen->entry = read_word(&table);
+        chosen->architecture = read_string(&table);
+        chosen->features = read_string(&table);
+        if (table.failed) return false;
+        found = true;
+        *runnable = can_run(chosen, label, &model->refusal);
+    }
+    return found;
+}
+
+static bool read_tables(ge_model *model, uint32_t variant) {
+    const ge_file *file = &model->file;
+    ge_description *description = &model->description;
+
+    reader signature = open_table(file, ge_file_find(file, GE_SECTION_SIGNATURE, variant));
+    description->inputs = read_specs(&signature, &description->input_count);
+    description->outputs = read_specs(&signature, &description->output_count);
+
+    reader faults = open_table(file, ge_file_find(file, GE_SECTION_FAULTS, variant));
+    model->faults = read_array(&faults, sizeof *model->faults, &model->fault_count);
+    for (int64_t i = 0; i < model->fault_count; i++) model->faults[i] = read_string(&faults);
+
+    reader info = open_table(file, ge_file_find(file, GE_SECTION_INFO, variant));
+    description->info = read_string(&info);
+    return !signature.failed && !faults.failed && !info.failed;
+}
+
+static ge_status load(ge_model *model, int fd, const char *label, ge_error *error) {
+    ge_file *file = &model->file;
+    ge_status status = ge_file_open(file, fd, label, error);
+    if (status != GE_OK) return status;
+
+    target chosen = {0};
+    bool runnable;
+    if (!choose_target(model, label, &chosen, &runnable) || !read_tables(model, chosen.variant))
+        return ge_fail_damaged(error, label, "one of its tables is missing or malformed");
+    const ge_section *code = ge_file_find(file, GE_SECTION_CODE, chosen.variant);
+    const ge_section *weights = ge_file_find(file, GE_SECTION_WEIGHTS, chosen.variant);
+    if (!code || !weights || (uint64_t)chosen.entry >= code->bytes)
+        return ge_fail_damaged(error, label, "its code or its weights are missing");
+
+    model->weights = file->data + weights->offset;
+    model->description.architecture = chosen.architecture;
+    model->description.features = chosen.features;
+    model->description.weight_bytes = (int64_t)weights->bytes;
+    model->description.file = file->data;
+    model->description.file_bytes = file->bytes;
+    model->output_cache = ge_output_cache_create(model->description.output_count);
+    if (!model->output_cache) return ge_fail(error, GE_NO_MEMORY, "out of memory while loading %s", label);
+
+    if (runnable) {
+        const uint8_t *start = ge_file_map_code(file, code);
+        if (start)
+            model->entry = (ge_entry)(uintptr_t)(start + chosen.entry);
+        else
+            ge_fail(&model->refusal, GE_UNSUPPORTED, "this system forbids running the code in %s: %s", label,
+                    strerror(errno));
+    }
+    return GE_OK;
+}
+
+ge_status ge_model_open_fd(int fd, const char *label, int threads, ge_model **opened, ge_error *error) {
+    *opened = NULL;
+    if (threads < 0) return ge_fail(error, GE_BAD_ARGUMENT, "the number of threads cannot be %d", threads);
+    ge_model *model = calloc(1, sizeof *model);
+    if (!model) return ge_fail(error, GE_NO_MEMORY, "out of memory while loading %s", label);
+    if (threads == 0) threads = ge_available_cpus();
+    model->threads = threads < GE_MAX_THREADS ? threads : GE_MAX_THREADS;
+    ge_status status = load(model, fd, label, error);
+    if (status == GE_OK)
+        *opened = model;
+    else
+        ge_model_close(model);
+    return status;
+}
+
+ge_status ge_model_open(const char *path, int threads, ge_model **opened, ge_error *error) {
+    *opened = NULL;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a pipe would otherwise wait for a writer */
+    if (fd < 0) return ge_fail(error, GE_BAD_FILE, "cannot open %s: %s", path, strerror(errno));
+    ge_status status = ge_model_open_fd(fd, path, threads, opened, error);
+    close(fd);
+    return status;
+}
+
+void ge_model_close(ge_model *model) {
+    if (!model) return;
+    ge_contexts_free(model);
+    ge_output_cache_release(model->output_cache);
+    free_specs(model->description.inputs, model->description.input_count);
+    free_specs(model->description.outputs, model->description.output_count);
+    free(model->faults);
+    ge_file_close(&model->file);
+    free(model);
+}
+
+const ge_description *ge_model_description(const ge_model *model) { return &model->description; }
+
+int ge_model_threads(const ge_model *model) { return model->threads; }
+
+ge_status ge_model_check_runnable(const ge_model *model, ge_error *error) {
+    if (model->entry) return GE_OK;
+    *error = model->refusal;
+    return GE_UNSUPPORTED;
+}
+
+bool ge_model_last_memory(const ge_model *model, int64_t memory[3]) {
+    if (!atomic_load(&model->has_run)) return false;
+    for (int i = 0; i < 3; i++) memory[i] = atomic_load(&model->last_memory[i]);
+    return true;
+}

@@ -1,0 +1,155 @@
+"""A compiled model: loading, running and saving it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from gecore.errors import GeError
+from gecore.runtime import _native
+from gecore.runtime.feeds import prepare_feeds
+from gecore.runtime.files import replace_atomically, write_in_huge_pages
+from gecore.runtime.image import Image, TensorSpec, write_image
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a model was compiled to. Memory is at the largest shapes or, where there are none, at the last run's."""
+
+    operators: int
+    kernels: int
+    streams: int
+    events: int
+    host_operators: list[str]
+    arena_bytes: int | None
+    live_peak_bytes: int | None  # the largest sum of buffers alive at once: the floor for the arena
+    unshared_bytes: int | None  # the sum of all buffers
+    weight_bytes: int
+
+
+class Model:
+    """Native code and its weights. Any number of threads may run one model at once."""
+
+    def __init__(self, native: _native.Model) -> None:
+        self._native = native
+        self._all_inputs = [TensorSpec(*fields) for fields in native.inputs]
+        self.inputs = [spec for spec in self._all_inputs if not spec.optional]
+        self.optional_inputs = [spec for spec in self._all_inputs if spec.optional]
+        self.outputs = [TensorSpec(*fields) for fields in native.outputs]
+        self.architecture = native.architecture
+        self.features = tuple(filter(None, native.features.split(",")))
+        self.threads = native.threads
+
+    @classmethod
+    def from_image(cls, image: Image, threads: int | None = None) -> Model:
+        """A model for another machine can be inspected and saved, and fails only when it is run."""
+        return cls(_open_in_memory(lambda file: write_image(image, file), "the model", _thread_count(threads)))
+
+    def run(
+        self, feeds: Mapping[str, npt.ArrayLike] | Sequence[npt.ArrayLike] | npt.ArrayLike, timeout: float | None = None
+    ) -> list[npt.NDArray[Any]]:
+        """Runs one inference, and returns arrays that the caller owns.
+
+        `feeds` maps names to arrays, or lists them in the order of `inputs`, or is the only input's array.
+        `timeout`, in seconds, stops a model's loops, as Ctrl-C does.
+        """
+        if timeout is not None and not timeout > 0:
+            raise GeError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        outputs = self._native.run(feeds, timeout)
+        if outputs is None:
+            outputs = self._native.run(prepare_feeds(feeds, self._all_inputs), timeout)
+        if outputs is None:
+            raise GeError("the model has two inputs of the same name. Compile it again")
+        return outputs
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the .om file. A process that has loaded an earlier file at this path keeps running that one."""
+        with replace_atomically(path) as file:
+            write_in_huge_pages(memoryview(self._native), file)
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """What the compiler recorded about the model."""
+        try:
+            info = json.loads(self._native.info)
+        except (ValueError, RecursionError):
+            info = None
+        if not isinstance(info, dict):
+            raise GeError("the model is damaged: its description is not a JSON object. Compile it again")
+        return info
+
+    @property
+    def summary(self) -> Summary:
+        info = self.info
+        arena, live_peak, unshared = info.get("memory") or self._native.last_memory() or (None, None, None)
+        return Summary(
+            operators=info.get("operators", 0),
+            kernels=info.get("kernels", 0),
+            streams=info.get("streams", 1),
+            events=info.get("events", 0),
+            host_operators=list(info.get("host_operators", ())),
+            arena_bytes=arena,
+            live_peak_bytes=live_peak,
+            unshared_bytes=unshared,
+            weight_bytes=self._native.weight_bytes,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
+
+
+def load(source: Source, threads: int | None = None) -> Model:
+    """Loads an .om from a path or from its bytes, and refuses one that this machine cannot run.
+
+    By default it runs on as many threads as affinity and the cgroup allow. The file holds machine code: load only
+    one that you would trust as a shared library.
+    """
+    native = _open(source, _thread_count(threads))
+    native.check_runnable()
+    return Model(native)
+
+
+def open_for_inspection(source: Source) -> Model:
+    """Like `load`, but also accepts a model for another machine. None of the file's code runs before `run`."""
+    return Model(_open(source, _thread_count(None)))
+
+
+def _thread_count(threads: object) -> int:
+    """In the C runtime's terms, where 0 is the default."""
+    if threads is None:
+        return 0
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= _native.MAX_THREADS:
+        raise GeError(f"threads must be None or a whole number from 1 to {_native.MAX_THREADS}, not {threads!r}")
+    return int(threads)
+
+
+def _open(source: Source, threads: int) -> _native.Model:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _open_in_memory(lambda file: file.write(source), "the given data", threads)
+    if not isinstance(source, str | os.PathLike):
+        raise GeError(f"a model is loaded from a path or from bytes, not from a {type(source).__name__}")
+    path = os.fsencode(source)
+    if b"\0" in path:
+        raise GeError(f"cannot open {source!r}: a path cannot hold a null character")
+    return _native.open_path(path, threads)
+
+
+def _open_in_memory(write: Callable[[BinaryIO], object], label: str, threads: int) -> _native.Model:
+    try:
+        with open(os.memfd_create("graph-engine-model"), "wb") as file:
+            write(file)
+            file.flush()
+            return _native.open_descriptor(file.fileno(), label, threads)
+    except OSError as error:
+        raise GeError(f"cannot hold {label} in memory: {error.strerror or error}") from error
