@@ -1,0 +1,29 @@
+"""Inference for a node that already exists, for the verifier, the parser and the rewrite engine."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from gecore.errors import GeError
+from gecore.ir.graph import Graph, Node, Requirement, Value
+from gecore.ops.declaration import OPERATORS, Builder
+
+
+def infer(node: Node, graph: Graph) -> tuple[list[Value], list[Requirement]]:
+    """The outputs that `node` would get if it were added to `graph` now, and what it requires. Changes nothing."""
+    if node.op not in OPERATORS:
+        raise GeError(f"the operator {node.op} is not declared")
+    stand_ins = {value: Value(value.type, value.name, known=value.known) for value in node.operands}
+    side = Builder(Graph(), name=node.name, serials=unused_serials(graph))
+    with side.active():
+        outputs = OPERATORS[node.op].emit([value and stand_ins[value] for value in node.inputs], node.attrs)
+    return outputs, list(side.graph.requirements.values())
+
+
+def unused_serials(graph: Graph) -> Iterator[int]:
+    """Numbers for `Builder.new_symbol` that no symbol of the graph has. The graph is read at the first request."""
+    symbols = graph.free_symbols.union(*(node.bound_symbols for node in graph))
+    taken = [int(found[1]) for symbol in symbols if (found := re.fullmatch(r"_n(\d+)", symbol.name))]
+    yield from itertools.count(max(taken, default=-1) + 1)

@@ -1,0 +1,27 @@
+"""Removes the nodes that no output depends on."""
+
+from __future__ import annotations
+
+from gecore.ir.graph import Graph
+from gecore.ir.symbolic import Symbol
+from gecore.passes.runner import Pass, Runner
+
+
+def _remove_dead_code(graph: Graph, runner: Runner) -> None:
+    binds_any = any(node.bound_symbols for node in graph)
+    needed = set(graph.end.needed_symbols)
+    unbound: set[Symbol] = set()
+    for node in reversed(graph):
+        if any(value.uses for value in node.outputs) or not needed.isdisjoint(node.bound_symbols):
+            if binds_any:
+                needed |= node.needed_symbols
+        elif runner.stopped:
+            break
+        else:
+            runner.record(dead_code.name, node)
+            unbound.update(node.bound_symbols)
+            graph.remove(node)
+    graph.requirements = {key: need for key, need in graph.requirements.items() if need.symbols.isdisjoint(unbound)}
+
+
+dead_code = Pass("dead_code", _remove_dead_code)

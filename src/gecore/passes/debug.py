@@ -1,0 +1,33 @@
+"""The options for looking inside the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gecore.ir.graph import Graph
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A rule or a pass met a node that it matches."""
+
+    rule: str
+    node: str  # its name in the source model
+    op: str
+    declined: str | None  # the reason; None where the rewrite took place
+
+    def __str__(self) -> str:
+        outcome = "rewrote it" if self.declined is None else f"declined: {self.declined}"
+        return f"node '{self.node}' ({self.op}): {self.rule} {outcome}"
+
+
+@dataclass(frozen=True)
+class DebugOptions:
+    """All off by default."""
+
+    verify: bool = False  # check the graph before the first pass and after each
+    explain: Callable[[Attempt], None] | None = None  # hears of every rewrite, made or declined, in order
+    max_rewrites: int | None = None  # stop after this many, so that a wrong result can be bisected
+    disabled: frozenset[str] = frozenset()  # names of rules and passes
+    dump: Callable[[str, Graph], None] | None = None  # gets each pass's name and the graph after it

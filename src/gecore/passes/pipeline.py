@@ -1,0 +1,39 @@
+"""The hardware-independent clean-up of a graph of primitives."""
+
+from __future__ import annotations
+
+from gecore.ir.graph import Graph
+from gecore.passes.dead_code import dead_code
+from gecore.passes.debug import DebugOptions
+from gecore.passes.engine import rewriting
+from gecore.passes.rules import algebra, broadcasts, folding, products, views
+from gecore.passes.runner import Runner
+from gecore.passes.subexpressions import common_subexpressions
+
+RULES = (*folding.RULES, *views.RULES, *broadcasts.RULES, *algebra.RULES, *products.RULES)
+simplify = rewriting("simplify", RULES)
+
+# Sharing and rewriting open chances for one another. Real models settle in two or three rounds; the limit keeps
+# the time linear for any graph.
+MAX_ROUNDS = 4
+
+
+def optimise(graph: Graph, debug: DebugOptions | None = None) -> None:
+    """Simplify the graph in place. Its inputs, and the types of its outputs, stay.
+
+    Results keep their NaNs and infinities. They may change by rounding, and a zero may change its sign.
+    """
+    runner = Runner(debug or DebugOptions())
+    runner.check(graph, "the graph was broken before the first pass")
+    runner.run(dead_code, graph)
+    runner.run(common_subexpressions, graph)
+    for _ in range(MAX_ROUNDS):
+        before = runner.rewrites
+        runner.run(simplify, graph)
+        if runner.rewrites == before:
+            break
+        before = runner.rewrites
+        runner.run(common_subexpressions, graph)
+        runner.run(dead_code, graph)
+        if runner.rewrites == before:
+            break
