@@ -47,7 +47,9 @@ class LaneWriter(FunctionWriter):
             a = self.index(a)
         lanes = max(x.lanes for x in (condition, a, b) if isinstance(x, Val))
         a, b = (self.splat(x, lanes) for x in self.unify(a, b))
-        return self.compute(f"select {condition.typed}, {a.typed}, {b.typed}", a.dtype, lanes)
+        chosen = self.compute(f"select {condition.typed}, {a.typed}, {b.typed}", a.dtype, lanes)
+        self._selections.add(chosen.name)
+        return chosen
 
     def fma(self, a: Val | float, b: Val | float, c: Val | float) -> Val:
         """`a * b + c`, rounded once where the target can do that."""

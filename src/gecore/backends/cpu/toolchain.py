@@ -67,16 +67,23 @@ def _prepared_module(
         module.verify()  # on invalid IR, later stages abort the process
         if optimise:
             _optimise(module, machine)
-        yield machine, module
+        # AArch64's scheduler pulls the loads of an unrolled register tile forward until the sums spill.
+        _enable_scheduler(target.architecture != "aarch64")
+        try:
+            yield machine, module
+        finally:
+            _enable_scheduler(True)
+
+
+def _enable_scheduler(enabled: bool) -> None:
+    """The switch is global to the process, which other users of llvmlite share."""
+    llvm.set_option("graph-engine", f"-enable-misched={int(enabled)}")
 
 
 @functools.cache
 def _target_machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    if target.architecture == "aarch64":
-        # Pairing the loads of an unrolled register tile pulls them all forward, and the sums then spill.
-        llvm.set_option("graph-engine", "-misched-cluster=false")
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASELINE_CPUS[target.architecture],
         features=",".join(f"+{feature}" for feature in target.features),

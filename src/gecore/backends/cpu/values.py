@@ -69,6 +69,7 @@ class Writer:
         self._lines: list[str] = []
         self._declarations: set[str] = set()
         self._names = 0
+        self._selections: set[str] = set()  # the names of the results of `select`
         # Pure instructions already written, for each enclosing block. llvmlite offers no cheap CSE pass.
         self._scopes: list[dict[str, str]] = [{}]
 

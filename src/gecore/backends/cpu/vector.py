@@ -97,7 +97,9 @@ class Emitter(LaneWriter):
         return Val(self, self.define(instruction), stored, lanes)
 
     def _store_all(self, at: Ptr, value: Val) -> None:
-        self.write(f"store {value.typed}, {at.typed}, align {value.dtype.size}")
+        # LLVM turns a selection that is stored over one of its operands, as in an in-place Relu, into a masked store.
+        keep_plain = value.lanes > 1 and value.name in self._selections and "avx" in self.target.features
+        self.write(f"store {'volatile ' * keep_plain}{value.typed}, {at.typed}, align {value.dtype.size}")
 
     def _load_in_pieces(self, at: Ptr, count: Val | int, filler: Val) -> Val:
         """One plain load for each bit of `count`, each put in front of the shorter ones that follow it in memory."""
