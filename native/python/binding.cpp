@@ -126,10 +126,11 @@ nb::list describe(const std::vector<Port> &ports) {
     return described;
 }
 
+void free_output(PyObject *capsule) { ge_output_free(PyCapsule_GetPointer(capsule, nullptr)); }
+
 nb::object take_as_array(ge_tensor &tensor, const Port &port) {
     void *data = tensor.data;
-    nb::object owner = checked(
-        PyCapsule_New(data, nullptr, [](PyObject *capsule) { ge_output_free(PyCapsule_GetPointer(capsule, nullptr)); }));
+    nb::object owner = checked(PyCapsule_New(data, nullptr, free_output));
     tensor.data = nullptr;
     port.dtype.inc_ref();  // the array steals a reference
     nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, port.descr(), static_cast<int>(tensor.rank),

@@ -154,6 +154,17 @@ static void *work(void *index) {
     return NULL;
 }
 
+/* A new thread may queue behind its busy creator for 10 ms before the scheduler moves it. This moves it at once,
+ * and leaves it free to run anywhere. */
+static void move_off_this_cpu(pthread_t thread) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(sched_getcpu(), &others);
+    if (pthread_setaffinity_np(thread, sizeof others, &others) == 0)
+        pthread_setaffinity_np(thread, sizeof allowed, &allowed);
+}
+
 /* If the system refuses a thread, the others take its share. */
 static void start_workers(int count) {
     sigset_t all, previous; /* signals belong to the application's threads */
@@ -161,7 +172,9 @@ static void start_workers(int count) {
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     while (pool.workers < count) {
         pthread_t thread;
-        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)++pool.workers) == 0) pthread_detach(thread);
+        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)++pool.workers) != 0) continue;
+        move_off_this_cpu(thread);
+        pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }

@@ -87,7 +87,8 @@ static void test_each_chunk_runs_once(int threads) {
     ge_model model = model_of(count_in_rounds, threads), narrow = model_of(count_in_rounds, 2);
     keep_running(&model);
     pthread_t callers[CALLERS];
-    for (int i = 0; i < CALLERS; i++) assert(pthread_create(&callers[i], NULL, keep_running, i ? &model : &narrow) == 0);
+    for (int i = 0; i < CALLERS; i++)
+        assert(pthread_create(&callers[i], NULL, keep_running, i ? &model : &narrow) == 0);
     for (int i = 0; i < CALLERS; i++) pthread_join(callers[i], NULL);
     release(&model);
     release(&narrow);
