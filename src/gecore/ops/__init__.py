@@ -1,5 +1,22 @@
 """Operators by family, the primitives and the reference interpreter. Importing this declares them all."""
 
-from gecore.ops import primitives
+from gecore.ops import (
+    activations,
+    arithmetic,
+    convolution,
+    indexing,
+    normalisation,
+    onnx,
+    pooling,
+    primitives,
+    products,
+    reductions,
+    searching,
+    shapes,
+    slicing,
+)
 
-__all__ = ["primitives"]
+__all__ = [
+    "activations", "arithmetic", "convolution", "indexing", "normalisation", "onnx", "pooling", "primitives",
+    "products", "reductions", "searching", "shapes", "slicing",
+]  # fmt: skip

@@ -1,0 +1,188 @@
+"""Converters of products, convolutions, pools and normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gecore.errors import GeError
+from gecore.frontends.onnx.converters.elementwise import cast
+from gecore.frontends.onnx.converters.shapes import shape_of
+from gecore.frontends.onnx.registry import Site, constant, converts, same_name
+from gecore.frontends.onnx.tensors import dtype_of
+from gecore.ir.graph import Value
+from gecore.ops import normalisation, pooling, products
+from gecore.ops.arithmetic import Add, Adds, Mul, Muls, Rsqrt
+from gecore.ops.arrays import axis_of
+from gecore.ops.convolution import Conv2D, Conv2DTranspose, Conv3D, filter_sizes
+from gecore.ops.onnx import windows
+from gecore.ops.onnx.windows import window_of
+from gecore.ops.shapes import BroadcastTo, Fill, Squeeze, Unsqueeze, ZerosLike
+from gecore.ops.windows import Window
+
+Ints = Sequence[int]
+
+same_name(pooling.GlobalAveragePool, windows.LRN, windows.MaxUnpool)
+converts("MatMul")(products.BatchMatMulV2)
+
+
+@converts("Gemm")
+def _gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
+    y = products.MatMulV2(a, b, transpose_x1=bool(transA), transpose_x2=bool(transB))
+    y = y if alpha == 1 else Muls(y, value=alpha)
+    if c is None or beta == 0:
+        return y
+    if c.rank > 2:
+        raise GeError(f"C must broadcast to the product, {y.type}, but is {c.type}")
+    return Add(y, c if beta == 1 else Muls(c, value=beta))
+
+
+@converts("Einsum")
+def _einsum(*operands: Value, equation: str) -> Value:
+    return products.Einsum(operands, equation=equation, N=len(operands))
+
+
+def _fixed_pads(window: Window) -> list[int] | None:
+    """The pads in GE's order, unless they follow a symbolic size."""
+    pads = [width for pair in window.pads for width in pair if isinstance(width, int)]
+    return pads if len(pads) == 2 * len(window.pads) else None
+
+
+def _check_kernel_shape(kernel_shape: Ints, w: Value) -> None:
+    if kernel_shape and list(kernel_shape) != filter_sizes(w):
+        raise GeError(f"kernel_shape is {list(kernel_shape)}, but the filter is {w.type}")
+
+
+@converts("Conv")
+def _conv(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = (),
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    _check_kernel_shape(kernel_shape, w)
+    window = window_of(x, filter_sizes(w), strides, dilations, pads, auto_pad)
+    fixed = _fixed_pads(window)
+    if fixed is None or x.rank > 5:
+        return windows.Conv(x, w, b, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    is_line = x.rank == 3
+    if is_line:
+        x, w, fixed = Unsqueeze(x, axes=[2]), Unsqueeze(w, axes=[2]), [0, 0, *fixed]
+    operator, layout = (Conv2D, "NCHW") if x.rank == 4 else (Conv3D, "NCDHW")
+    strides, dilations = ([1] * (2 + is_line) + list(steps) for steps in (window.strides, window.dilations))
+    y = operator(
+        x,
+        w,
+        b,
+        strides=strides,
+        pads=fixed,
+        dilations=dilations,
+        groups=group,
+        data_format=layout,
+        filter_format=layout,
+    )
+    return Squeeze(y, axis=[2]) if is_line else y
+
+
+@converts("ConvTranspose")
+def _conv_transpose(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = (),
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    _check_kernel_shape(kernel_shape, w)
+    if x.rank != 4 or output_shape or auto_pad.startswith("SAME"):
+        steps: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
+        return windows.ConvTranspose(
+            x, w, b, auto_pad=auto_pad, group=group, output_padding=output_padding, output_shape=output_shape, **steps
+        )
+    window = window_of(x, filter_sizes(w), strides, dilations, pads, auto_pad)
+    return Conv2DTranspose(
+        constant([0, 0, 0, 0], "i4"),
+        x,
+        w,
+        b,
+        strides=[1, 1, *window.strides],
+        pads=_fixed_pads(window) or (),
+        dilations=[1, 1, *window.dilations],
+        groups=group,
+        data_format="NCHW",
+        output_padding=[0, 0, *(output_padding or (0, 0))],
+        filter_format="NCHW",
+    )
+
+
+def _pool_attributes(x: Value, attributes: dict[str, Any]) -> dict[str, Any] | None:
+    """A pool's attributes in GE's words, if GE's pools can hold them."""
+    window = window_of(x, *(attributes[name] for name in ("kernel_shape", "strides", "dilations", "pads", "auto_pad")))
+    pads = _fixed_pads(window)
+    if x.rank != 4 or pads is None or max(window.dilations) > 1:
+        return None
+    ceil_mode = bool(attributes["ceil_mode"])
+    return {"ksize": [1, 1, *window.sizes], "strides": [1, 1, *window.strides], "pads": pads, "ceil_mode": ceil_mode}
+
+
+_POOL_DEFAULTS = {"ceil_mode": 0, "dilations": (), "pads": (), "strides": ()}
+
+
+@converts("MaxPool")
+def _max_pool(x: Value, *, site: Site, storage_order: int = 0, **attributes: Any) -> Value | Sequence[Value]:
+    if any(site.wanted[1:]):
+        return windows.MaxPoolWithIndices(x, storage_order=storage_order, **attributes)
+    ours = _pool_attributes(x, _POOL_DEFAULTS | attributes)
+    return pooling.MaxPoolV3(x, **ours) if ours else windows.MaxPool(x, **attributes)
+
+
+@converts("AveragePool")
+def average_pool(x: Value, *, count_include_pad: int, **attributes: Any) -> Value:
+    """The mean of each window."""
+    if ours := _pool_attributes(x, _POOL_DEFAULTS | attributes):
+        return pooling.AvgPoolV2(x, exclusive=not count_include_pad, **ours)
+    return windows.AveragePool(x, count_include_pad=count_include_pad, **attributes)
+
+
+@converts("InstanceNormalization")
+def _instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
+    return normalisation.InstanceNorm(x, scale, bias, data_format="NCHW", epsilon=epsilon)[0]
+
+
+@converts("LayerNormalization")
+def _layer_norm(
+    x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash_type: int, site: Site
+) -> Sequence[Value]:
+    axis, stash, with_statistics = axis_of(axis, x.rank), dtype_of(stash_type), any(site.wanted[1:])
+    # GE gives its statistics in the type of x.
+    wide = cast(x, stash) if with_statistics and stash.size > x.dtype.size else x
+    bias = bias or ZerosLike(scale)
+    first = min(axis, max(x.rank - max(scale.rank, bias.rank), 0))
+    scale, bias = (v if v.shape == x.shape[first:] else BroadcastTo(v, shape_of(x, start=first)) for v in (scale, bias))
+    y, mean, variance = normalisation.LayerNorm(
+        wide, scale, bias, begin_norm_axis=axis, begin_params_axis=first, epsilon=epsilon
+    )
+    if not with_statistics:
+        return [y]
+    return cast(y, x.dtype), cast(mean, stash), cast(Rsqrt(Adds(variance, value=epsilon)), stash)
+
+
+@converts("RMSNormalization")
+def _rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
+    axis = axis_of(axis, x.rank)
+    if scale.shape == x.shape[axis:]:
+        return cast(normalisation.RmsNorm(x, scale, epsilon=epsilon)[0], scale.dtype)
+    ones = Fill(shape_of(x, start=axis), constant(1, x.dtype.numpy))
+    return Mul(cast(normalisation.RmsNorm(x, ones, epsilon=epsilon)[0], scale.dtype), scale)

@@ -1,0 +1,226 @@
+"""Converting the nodes of a graph, a subgraph or a function body into the active builder."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+import gecore.frontends.onnx.converters  # noqa: F401 (declares the converters)
+from gecore.errors import GeError
+from gecore.frontends.onnx.files import Model
+from gecore.frontends.onnx.ordering import initializers_of, name_of, names_read, running_order, subgraphs_of
+from gecore.frontends.onnx.registry import CONVERTERS, OLDEST_OPSET, Signature, Site, attribute_value, signature_of
+from gecore.frontends.onnx.tensors import CODES, TensorReader
+from gecore.ir.dtypes import Array
+from gecore.ir.graph import Value
+from gecore.ops.declaration import at_node, builder
+from gecore.ops.shapes import Const
+
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _key(node: NodeProto) -> FunctionKey:
+    return _domain(node.domain), node.op_type, node.overload
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def named_constant(name: str, array: Array) -> Value:
+    """A Const node that has the name of its tensor."""
+    with at_node(name, "Const"):
+        value = Const(value=array)
+    value.name = name
+    return value
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The tensors that nodes can read by name, and all else that decides what a node means."""
+
+    tensors: TensorReader
+    functions: Mapping[FunctionKey, FunctionProto]
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    # Inside a function: the calls that led here, the name of the last one's node, and its attributes.
+    calls: tuple[FunctionKey, ...] = ()
+    caller: str = ""
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+
+    @staticmethod
+    def of(model: Model) -> Scope:
+        """The empty scope around a model's graph."""
+        functions = {(_domain(f.domain), f.name, f.overload): f for f in model.proto.functions}
+        return Scope(TensorReader(model.path), functions, _opsets(model.proto.opset_import) or {"": 1})
+
+    def convert_graph(
+        self, graph: GraphProto, bound: Mapping[str, Value], outputs: Sequence[str] | None = None
+    ) -> list[Value]:
+        """Add a graph's nodes in a child scope, and give its outputs.
+
+        `bound` holds the graph's inputs. A subgraph that goes into a builder of its own also needs stand-ins
+        there for its `captured_names`.
+        """
+        outputs = [value.name for value in graph.output] if outputs is None else outputs
+        stored = initializers_of(graph)
+        nodes = running_order(graph.node, outputs, {*bound, *stored}, self.values)
+        child = replace(self, values=self.values.new_child(dict(bound)))
+        read = {*outputs, *(name for node in nodes for name in names_read(node))}
+        for name, tensor in stored.items():
+            if name in read and name not in bound:
+                child.values[name] = named_constant(name, self.tensors.read(tensor))
+        return child._convert_nodes(nodes, outputs, read)
+
+    def unsupported(self, nodes: Iterable[NodeProto]) -> Iterator[tuple[str, str]]:
+        """Each operator that cannot be converted, with its node's name; also in subgraphs and local functions."""
+        for node in nodes:
+            key = _key(node)
+            if key in self.functions and key[:2] not in CONVERTERS:
+                function = self.functions[key]
+                if key not in self.calls:
+                    inner = self._inside(function, key, name_of(node), {})
+                    yield from inner.unsupported(_needed(function.node, list(function.output)))
+            elif (refused := self._refusal(*key[:2])) is not None:
+                yield refused, self._name(node)
+            for graph in subgraphs_of(node):
+                yield from self.unsupported(_needed(graph.node, [value.name for value in graph.output]))
+
+    def _refusal(self, domain: str, op_type: str) -> str | None:
+        label, opset = f"{domain}::{op_type}" if domain else op_type, self.opsets.get(domain, 0)
+        signature = signature_of(domain, op_type, opset)
+        if signature is None:
+            if domain and (domain, op_type) in CONVERTERS:
+                return None
+            return f"{label} (not in opset {opset})" if (domain, op_type) in CONVERTERS else label
+        if not domain and opset < OLDEST_OPSET:
+            oldest = signature_of(domain, op_type, OLDEST_OPSET)
+            if oldest is None or oldest.schema.since_version != signature.schema.since_version:
+                return f"{label} (of opset {opset}: raise the model to {OLDEST_OPSET} with onnx.version_converter)"
+        return None if (domain, op_type) in CONVERTERS or _body_versions(signature) else label
+
+    def _name(self, node: NodeProto) -> str:
+        if not self.calls:
+            return name_of(node)
+        # The body of one of ONNX's own operators is nothing that the user wrote.
+        return f"{self.caller}/{name_of(node)}" if self.calls[-1] in self.functions else self.caller
+
+    def _convert_nodes(self, nodes: Iterable[NodeProto], outputs: Sequence[str], read: set[str]) -> list[Value]:
+        for node in nodes:
+            with at_node(self._name(node), node.op_type):
+                wanted = [name in read for name in node.output]
+                results = self._convert_node(node, [self.values.get(name) for name in node.input], wanted)
+                if any(wanted[len(results) :]):
+                    raise GeError(f"its output {wanted.index(True, len(results))} is not supported")
+            for name, value in zip(node.output, results, strict=False):
+                if name and value:
+                    self.values[name] = value
+                    value.name = value.name or ("" if self.calls else name)
+        return [self.values[name] for name in outputs]
+
+    def _convert_node(self, node: NodeProto, inputs: list[Value | None], wanted: list[bool]) -> Sequence[Value | None]:
+        key = domain, op_type, _ = _key(node)
+        attributes = self._attributes(node)
+        converter = CONVERTERS.get((domain, op_type))
+        if converter is None and key in self.functions:
+            return self._call(self.functions[key], key, inputs, attributes, wanted)
+        if (refused := self._refusal(domain, op_type)) is not None:
+            raise GeError(f"the operator {refused} is not supported")
+        opset = self.opsets.get(domain, 0)
+        signature = signature_of(domain, op_type, opset)
+        if signature is not None:
+            signature.check(inputs, attributes, len(wanted))
+        if converter is not None:
+            given = {attribute.name: attribute_value(attribute) for attribute in attributes}
+            return converter(inputs, given, signature.defaults if signature else {}, Site(opset, wanted, self))
+        assert signature is not None
+        defaults = [a.default_value for a in signature.schema.attributes.values() if a.default_value.type]
+        body = _schema_body(signature, opset, node, inputs, attributes)
+        return self._call(body, key, inputs, [*defaults, *attributes], wanted)
+
+    def _attributes(self, node: NodeProto) -> list[AttributeProto]:
+        """A node's attributes, with those that refer to the calling node's filled in or dropped."""
+        attributes = []
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                attributes.append(attribute)
+            elif attribute.ref_attr_name in self.arguments:
+                attributes.append(AttributeProto())
+                attributes[-1].CopyFrom(self.arguments[attribute.ref_attr_name])
+                attributes[-1].name = attribute.name
+        return attributes
+
+    def _inside(
+        self, function: FunctionProto, key: FunctionKey, caller: str, arguments: Mapping[str, AttributeProto]
+    ) -> Scope:
+        opsets = {**self.opsets, **_opsets(function.opset_import)}
+        return Scope(self.tensors, self.functions, opsets, ChainMap(), (*self.calls, key), caller, arguments)
+
+    def _call(
+        self,
+        function: FunctionProto,
+        key: FunctionKey,
+        inputs: Sequence[Value | None],
+        attributes: Iterable[AttributeProto],
+        wanted: Sequence[bool],
+    ) -> list[Value | None]:
+        if key in self.calls:
+            raise GeError(f"the function {function.name} calls itself")
+        if len(inputs) > len(function.input) or any(wanted[len(function.output) :]):
+            raise GeError(f"{function.name} has only {len(function.input)} inputs and {len(function.output)} outputs")
+        arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *attributes)}
+        inner = self._inside(function, key, builder().name, arguments)
+        inner.values.update({name: value for name, value in zip(function.input, inputs, strict=False) if value})
+        outputs = [name for name, is_read in zip(function.output, wanted, strict=False) if is_read]
+        nodes = running_order(function.node, outputs, set(function.input))
+        if missing := set(outputs) & set(function.input) - set(inner.values):
+            raise GeError(f"{function.name} returns its input '{missing.pop()}', which is left out")
+        inner._convert_nodes(nodes, outputs, {*outputs, *(name for node in nodes for name in names_read(node))})
+        return [inner.values.get(name) for name in function.output]
+
+
+def _needed(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
+    """The nodes that the outputs need, whatever else they read."""
+    return running_order(nodes, outputs, (), {*outputs, *(name for node in nodes for name in names_read(node))})
+
+
+def _body_versions(signature: Signature) -> list[int]:
+    schema: Any = signature.schema
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+
+
+def _schema_body(
+    signature: Signature, opset: int, node: NodeProto, inputs: Sequence[Value | None], attributes: list[AttributeProto]
+) -> FunctionProto:
+    """The function by which ONNX defines an operator. It may depend on the node's attributes and types."""
+    schema: Any = signature.schema
+    versions = _body_versions(signature)
+    version = max((version for version in versions if version <= opset), default=min(versions))
+    if version in schema.function_opset_versions:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    names = [name if value else "" for name, value in zip(node.input, inputs, strict=True)]
+    call = NodeProto(op_type=node.op_type, domain=node.domain, input=names, output=node.output, attribute=attributes)
+    types = [_type_proto(value).SerializeToString() for value in inputs]
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise GeError(f"ONNX does not define it for these inputs and attributes: {error}") from None
+    if not body:
+        raise GeError("ONNX does not define it for these inputs and attributes")
+    return FunctionProto.FromString(body)
+
+
+def _type_proto(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else str(size) for size in value.shape]
+    return onnx.helper.make_tensor_type_proto(CODES[value.dtype], shape)

@@ -1,0 +1,190 @@
+"""ONNX's convolutions and pools, at any rank and with padding that may follow a symbolic size."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gecore.ir import symbolic
+from gecore.ir.dtypes import DType
+from gecore.ir.graph import Value
+from gecore.ir.symbolic import Dim
+from gecore.ops import primitives as p
+from gecore.ops.arithmetic import is_nan
+from gecore.ops.arrays import (
+    cast,
+    check_choice,
+    check_length,
+    check_rank,
+    conform,
+    flattened,
+    full,
+    reshape,
+    slice_axis,
+    transpose,
+    widened,
+)
+from gecore.ops.convolution import convolve, convolve_transposed, filter_sizes, transposed_extents
+from gecore.ops.declaration import operator, require
+from gecore.ops.known import dims_of
+from gecore.ops.pooling import average_pool, overhanging, pool
+from gecore.ops.windows import Window, halves
+
+Ints = Sequence[int]
+
+
+def window_of(x: Value, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> Window:
+    """The window that ONNX's attributes describe. Empty lists stand for their defaults."""
+    check_choice("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""))
+    check_rank(x, "the input", 3)
+    count = x.rank - 2
+    check_length(sizes, f"the window for {x.type}", count)
+    pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * 2 * count
+    check_length(pads, "pads", 2 * count)
+    pairs = list(zip(pads[:count], pads[count:], strict=True))
+    window = Window(sizes, strides or [1] * count, dilations or [1] * count, pairs)
+    return window.padded_same(x.shape[2:], auto_pad == "SAME_LOWER") if auto_pad.startswith("SAME") else window
+
+
+@operator(domain="onnx")
+def Conv(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """Correlate x [batch, in, spatial...] with w [out, in / group, window...], and add a bias."""
+    return convolve(x, w, b, window_of(x, filter_sizes(w), strides, dilations, pads, auto_pad), group)
+
+
+@operator(domain="onnx")
+def ConvTranspose(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """The transpose of Conv, with w [in, out / group, window...]. `output_shape` or SAME decides the padding."""
+    same = auto_pad in ("SAME_UPPER", "SAME_LOWER")
+    window = window_of(x, filter_sizes(w), strides, dilations, pads, "VALID" if same or output_shape else auto_pad)
+    extents = transposed_extents(x, window, output_padding or [0] * (x.rank - 2))
+    if same or output_shape:
+        wanted: list[Dim] = list(output_shape[2:] if len(output_shape) == x.rank else output_shape)
+        wanted = wanted or [extent * stride for extent, stride in zip(x.shape[2:], window.strides, strict=True)]
+        check_length(wanted, "output_shape", x.rank - 2)
+        totals = [symbolic.maximum(extent - size, 0) for extent, size in zip(extents, wanted, strict=True)]
+        window, extents = replace(window, pads=[halves(total, auto_pad != "SAME_UPPER") for total in totals]), wanted
+    return convolve_transposed(x, w, b, window, group, extents)
+
+
+def _places_of_maxima(x: Value, maxima: Value, window: Window, column_major: bool) -> Value:
+    """For each window, the flat place in x of the first element that is its maximum."""
+    order = [0, 1, *reversed(range(2, x.rank))] if column_major else list(range(x.rank))
+    numbers = transpose(reshape(p.iota(size=x.type.size), (x.shape[axis] for axis in order)), order)
+    widths = [(0, 0), (0, 0), *window.pads]
+    x = p.pad(x, p.scalar(0, x.dtype), widths=widths)
+    numbers = p.pad(numbers, p.scalar(-1, DType.I64), widths=widths)
+    steps = (1, 1, *window.strides)
+    result = full(maxima.shape, -1, DType.I64)
+    for tap in reversed(list(itertools.product(*map(range, window.sizes)))):
+        starts = (0, 0, *(place * dilation for place, dilation in zip(tap, window.dilations, strict=True)))
+        value, number = (p.slice_(t, starts=starts, steps=steps, sizes=maxima.shape) for t in (x, numbers))
+        result = p.select((p.eq(value, maxima) | is_nan(value)) & (number >= 0), number, result)
+    return result
+
+
+@operator(domain="onnx")
+def MaxPool(
+    x: Value,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """The maximum of each window."""
+    return pool(x, "max", overhanging(window_of(x, kernel_shape, strides, dilations, pads, auto_pad), bool(ceil_mode)))
+
+
+@operator("y indices", domain="onnx")
+def MaxPoolWithIndices(
+    x: Value,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> tuple[Value, Value]:
+    """MaxPool, and where in the flattened x each maximum lies."""
+    window = overhanging(window_of(x, kernel_shape, strides, dilations, pads, auto_pad), bool(ceil_mode))
+    maxima = pool(x, "max", window)
+    return maxima, _places_of_maxima(x, maxima, window, bool(storage_order))
+
+
+@operator(domain="onnx")
+def MaxUnpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """Zeros, with the elements of x at the flat places that MaxPool found."""
+    window = window_of(x, kernel_shape, strides, (), pads, "NOTSET")
+    shape = [*x.shape[:2], *transposed_extents(x, window, [0] * (x.rank - 2))]
+    if output_shape is not None:
+        shape = dims_of(output_shape, "output_shape")
+    targets = flattened(conform(indices, x.shape, "the indices"))
+    zeros = full([symbolic.product(shape)], 0, x.dtype)
+    return reshape(p.scatter(zeros, flattened(x), [targets], axes=[0], reducer="set"), shape)
+
+
+@operator(domain="onnx")
+def AveragePool(
+    x: Value,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """The mean of each window."""
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    return average_pool(x, window, bool(ceil_mode), bool(count_include_pad))
+
+
+@operator(domain="onnx")
+def LRN(x: Value, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int) -> Value:
+    """x / (bias + alpha * mean of squares) ** beta, the mean being over `size` neighbouring channels."""
+    check_rank(x, "the input", 2)
+    require(1, "<=", size, "the size must be positive")
+    wide = widened(x)
+    widths = [halves(size - 1, more_before=False) if axis == 1 else (0, 0) for axis in range(x.rank)]
+    squares = p.pad(wide * wide, p.scalar(0, wide.dtype), widths=widths)
+    total = slice_axis(squares, 1, 0, x.shape[1])
+    for start in range(1, size):
+        total = total + slice_axis(squares, 1, start, x.shape[1])
+    return cast(wide * p.pow_(total * (alpha / size) + bias, -beta), x.dtype)

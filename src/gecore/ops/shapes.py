@@ -1,0 +1,214 @@
+"""Operators that make tensors, read their shapes or give them other ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gecore.errors import GeError
+from gecore.ir import symbolic
+from gecore.ir.dtypes import Array, DType
+from gecore.ir.graph import Value
+from gecore.ir.symbolic import Dim, product
+from gecore.ir.types import show_shape
+from gecore.ops import primitives as p
+from gecore.ops.arrays import (
+    axes_of,
+    axis_of,
+    broadcast_to,
+    cast,
+    check_length,
+    check_rank,
+    full,
+    is_number,
+    reduce,
+    reshape,
+    scalar_of,
+    static_size,
+    transpose,
+    widened,
+    with_axes,
+    without_axes,
+)
+from gecore.ops.declaration import operator, require
+from gecore.ops.known import dims_of, ints_of, tensor_of
+
+_EMPTY = np.zeros(0, np.float32)
+
+
+@operator()
+def Const(*, value: Array = _EMPTY) -> Value:
+    """A tensor known at compile time."""
+    return p.const(value=value)
+
+
+@operator()
+def Identity(x: Value) -> Value:
+    """x."""
+    return x
+
+
+@operator()
+def Shape(x: Value, *, dtype: DType = DType.I32) -> Value:
+    """The sizes of x's axes."""
+    return tensor_of(x.shape, dtype)
+
+
+@operator()
+def Size(x: Value, *, dtype: DType = DType.I32) -> Value:
+    """The number of elements."""
+    return reshape(tensor_of([x.type.size], dtype), ())
+
+
+@operator()
+def ZerosLike(x: Value) -> Value:
+    """Zeros of x's type and shape."""
+    return full(x.shape, 0, x.dtype)
+
+
+@operator()
+def OnesLike(x: Value) -> Value:
+    """Ones of x's type and shape."""
+    return full(x.shape, 1, x.dtype)
+
+
+@operator()
+def Fill(dims: Value, value: Value) -> Value:
+    """One value, repeated to a shape."""
+    return broadcast_to(scalar_of(value, "the value"), dims_of(dims, "the shape"))
+
+
+@operator()
+def Range(start: Value, limit: Value, delta: Value, *, is_closed: bool = False) -> Value:
+    """start, start + delta and so on, up to the limit, which only a closed range includes."""
+    dtype = start.dtype
+    if not dtype is limit.dtype is delta.dtype:
+        raise GeError(f"start, limit and delta have different types: {dtype}, {limit.dtype} and {delta.dtype}")
+    start, limit, delta = (
+        scalar_of(widened(x) if dtype.is_float else cast(x, DType.I64), "each bound of a range")
+        for x in (start, limit, delta)
+    )
+    if is_number(delta, 0):
+        raise GeError("the step of a range cannot be 0")
+    span = limit - start
+    if dtype.is_float:
+        steps = cast(span, DType.F64) / cast(delta, DType.F64)
+        count = cast(p.maximum(p.floor(steps) + 1 if is_closed else p.ceil(steps), 0), DType.I64)
+    else:
+        stride = p.abs_(delta)
+        count = (p.maximum(p.select(delta < 0, -span, span) + int(is_closed), 0) + (stride - 1)) / stride
+    values = cast(p.iota(size=dims_of(count, "the length of a range")[0]), start.dtype)
+    values = values if is_number(delta, 1) else values * delta
+    return cast(values if is_number(start, 0) else values + start, dtype)
+
+
+def _known_shape(old: Sequence[Dim], wanted: Sequence[Dim], allowzero: bool) -> list[Dim]:
+    reason = f"cannot reshape {show_shape(tuple(old))} to {show_shape(tuple(wanted))}"
+    if wanted.count(-1) > 1 or (not allowzero and 0 in wanted[len(old) :]):
+        raise GeError(reason)
+    sizes = [old[axis] if size == 0 and not allowzero else size for axis, size in enumerate(wanted)]
+    if -1 in sizes:
+        others = product(size for size in sizes if size != -1)
+        if symbolic.at_most(others, 0):
+            raise GeError(f"{reason}: the other sizes do not decide the -1")
+        sizes[sizes.index(-1)] = product(old) // others
+    return sizes
+
+
+def _computed_shape(old: Sequence[Dim], wanted: Value, allowzero: bool) -> list[Dim]:
+    count = static_size(wanted.type.size, "the length of the shape")
+    sizes = reshape(cast(wanted, DType.I64), [count])
+    if not allowzero:
+        sizes = p.select(p.eq(sizes, 0), tensor_of([*old, *[0] * count][:count]), sizes)
+    is_open = p.eq(sizes, -1)
+    rest = p.div(product(old), reduce(p.select(is_open, 1, sizes), "mul", [0]))
+    return dims_of(p.select(is_open, rest, sizes), "the shape")
+
+
+@operator()
+def Reshape(x: Value, shape: Value, *, axis: int = 0, num_axes: int = -1, allowzero: int = 0) -> Value:
+    """The same elements under another shape, which replaces `num_axes` axes from `axis` on.
+
+    One size may be -1, for what is left. A 0 copies x's size unless `allowzero` is set. A size that is computed
+    from symbolic dimensions stands for itself, even where it comes to 0 or -1.
+    """
+    check_rank(shape, "the shape", 0, 1)
+    if not shape.dtype.is_integer:
+        raise GeError(f"the shape must be integers, not {shape.dtype}")
+    first = axis_of(axis, x.rank + 1)
+    end = x.rank if num_axes == -1 else first + num_axes
+    if not first <= end <= x.rank:
+        raise GeError(f"{x.type} has no {num_axes} axes from axis {axis} on")
+    old = x.shape[first:end]
+    if shape.known is None:
+        sizes = _computed_shape(old, shape, bool(allowzero))
+    else:
+        sizes = _known_shape(old, dims_of(shape, "the shape"), bool(allowzero))
+    return reshape(x, (*x.shape[:first], *sizes, *x.shape[end:]))
+
+
+@operator()
+def Flatten(x: Value, *, axis: int = 1) -> Value:
+    """x as a matrix, whose rows span the axes from `axis` on."""
+    axis = axis if axis == x.rank else axis_of(axis, x.rank)
+    return reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@operator()
+def Squeeze(x: Value, *, axis: Sequence[int] = ()) -> Value:
+    """x without these axes of size 1; if none is listed, without all of them."""
+    axes = axes_of(axis, x.rank) or [place for place, size in enumerate(x.shape) if size == 1]
+    for place, size in enumerate(x.shape):
+        if place in axes:
+            require(size, "==", 1, f"cannot squeeze axis {place} of {x.type}")
+        elif not axis and not symbolic.differ(size, 1):
+            reason = f"the rank would change when {size} is 1, so list the axes to squeeze"
+            require(1, "<=", symbolic.maximum(size - 1, 1 - size), reason)
+    return without_axes(x, axes)
+
+
+@operator()
+def SqueezeV3(x: Value, axes: Value | None = None) -> Value:
+    """Squeeze, with the axes as an input."""
+    return Squeeze(x, axis=() if axes is None else ints_of(axes, "the axes"))
+
+
+@operator()
+def Unsqueeze(x: Value, *, axes: Sequence[int] = ()) -> Value:
+    """x with new axes of size 1 at these places of the result."""
+    return with_axes(x, axes_of(axes, x.rank + len(axes)))
+
+
+@operator()
+def UnsqueezeV3(x: Value, axes: Value) -> Value:
+    """Unsqueeze, with the axes as an input."""
+    return Unsqueeze(x, axes=ints_of(axes, "the axes"))
+
+
+@operator()
+def Transpose(x: Value, perm: Value) -> Value:
+    """Axis i of the result is axis `perm[i]` of x."""
+    return transpose(x, axes_of(ints_of(perm, "the order of axes"), x.rank))
+
+
+@operator()
+def BroadcastTo(x: Value, shape: Value) -> Value:
+    """x, repeated to a shape."""
+    return broadcast_to(x, dims_of(shape, "the shape"))
+
+
+@operator()
+def Expand(x: Value, shape: Value) -> Value:
+    """x, repeated to the shape that its own and the given one broadcast to."""
+    return broadcast_to(x, p.common_shape(x.shape, tuple(dims_of(shape, "the shape"))))
+
+
+@operator()
+def Tile(x: Value, multiples: Value) -> Value:
+    """Copies of x side by side, so many along each axis."""
+    counts = dims_of(multiples, "the multiples")
+    check_length(counts, "the multiples", x.rank)
+    pairs = list(zip(counts, x.shape, strict=True))
+    copies = broadcast_to(with_axes(x, range(0, 2 * x.rank, 2)), (size for pair in pairs for size in pair))
+    return reshape(copies, (count * size for count, size in pairs))

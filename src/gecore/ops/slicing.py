@@ -1,0 +1,257 @@
+"""Operators that cut, join and pad tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gecore.errors import GeError
+from gecore.ir import symbolic
+from gecore.ir.dtypes import DType
+from gecore.ir.graph import Value
+from gecore.ir.symbolic import DIM_LIMIT, Dim, at_most, maximum, minimum
+from gecore.ops import primitives as p
+from gecore.ops.arithmetic import floor_remainder
+from gecore.ops.arrays import (
+    as_indices,
+    axes_of,
+    axis_of,
+    broadcast_to,
+    cast,
+    check_choice,
+    check_length,
+    clamp,
+    concat,
+    flattened,
+    flip,
+    int_of,
+    pick,
+    reshape,
+    scalar_of,
+    slice_axis,
+    static_size,
+    take,
+)
+from gecore.ops.declaration import operator, require
+from gecore.ops.known import dims_of, ints_of
+
+# Beyond the end of any axis, and small enough that sums of it do not overflow.
+_FAR = 2**61
+
+# A bound of a slice: a dimension where it is known, and otherwise an int64 scalar.
+_Bound = Dim | Value
+
+
+def _bounds_of(x: Value, role: str) -> list[_Bound]:
+    if x.known is not None:
+        return list(dims_of(x, role))
+    vector = flattened(cast(as_indices(x), DType.I64))
+    return [pick(vector, 0, place) for place in range(static_size(vector.shape[0], f"the length of {role}"))]
+
+
+def _from_start(place: Dim, extent: Dim) -> Dim:
+    """A place that may count from the end, as one from the start. It may still lie outside the axis."""
+    if isinstance(place, int) and abs(place) >= _FAR:
+        return extent if place > 0 else -1
+    # `extent - 1` is negative only on an empty axis, where every slice is empty.
+    if at_most(0, place) or at_most(extent - 1, place):
+        return place
+    return place + extent * minimum(maximum(-place, 0), 1)
+
+
+def _known_span(extent: Dim, begin: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
+    begin, end = maximum(_from_start(begin, extent), 0), _from_start(end, extent)
+    if step > 0:
+        length = minimum(end, extent) - begin
+    else:
+        begin = minimum(begin, extent - 1)
+        length = begin - maximum(end, -1)
+    return begin, symbolic.ceil_div(maximum(length, 0), abs(step))
+
+
+def _computed_span(extent: Dim, bounds: Sequence[_Bound]) -> tuple[Dim, Dim, Dim]:
+    begin, end, step = (x if isinstance(x, Value) else p.scalar(x, DType.I64) for x in bounds)
+    begin, end = (p.select(x < 0, p.maximum(x, -_FAR) + extent, p.minimum(x, _FAR)) for x in (begin, end))
+    step = clamp(step, -DIM_LIMIT, DIM_LIMIT)
+    begin = clamp(begin, 0, p.select(step < 0, extent - 1, extent))
+    length = p.select(step < 0, begin - p.maximum(end, -1), p.minimum(end, extent) - begin)
+    size = (p.maximum(length, 0) + p.abs_(step) - 1) / p.abs_(step)
+    longest = symbolic.bounds(extent)[1]
+    (stride,) = dims_of(step, "the step", -DIM_LIMIT)
+    require(1, "<=", maximum(stride, -stride), "the step of a slice cannot be 0")
+    return dims_of(begin, "the start", -1, longest)[0], dims_of(size, "the size", 0, longest)[0], stride
+
+
+def _strided(x: Value, axis: int, begin: _Bound, end: _Bound, step: _Bound) -> Value:
+    if isinstance(begin, Value) or isinstance(end, Value) or not isinstance(step, int):
+        return slice_axis(x, axis, *_computed_span(x.shape[axis], (begin, end, step)))
+    if step == 0:
+        raise GeError("the step of a slice cannot be 0")
+    step = max(-DIM_LIMIT, min(step, DIM_LIMIT))
+    start, size = _known_span(x.shape[axis], begin, end, step)
+    return slice_axis(x, axis, 0 if size == 0 else start, size, 1 if size in (0, 1) else step)
+
+
+@operator()
+def StridedSliceV2(
+    x: Value,
+    begin: Value,
+    end: Value,
+    axes: Value | None = None,
+    strides: Value | None = None,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Value:
+    """x[begin:end:stride] along some axes; by default the leading ones. Bounds are clamped to the axis.
+
+    Bit i of a mask makes entry i open at its beginning or its end, `...`, a new axis, or a single index.
+    """
+    begins, ends = _bounds_of(begin, "the starts"), _bounds_of(end, "the ends")
+    count = len(begins)
+    steps = [1] * count if strides is None else _bounds_of(strides, "the steps")
+    check_length(ends, "the ends", count)
+    check_length(steps, "the steps", count)
+    cuts = [entry for entry in range(count) if not (ellipsis_mask | new_axis_mask) >> entry & 1]
+    if ellipsis_mask.bit_count() > 1 or (axes is not None and len(cuts) < count):
+        raise GeError("a slice may hold one ellipsis, and neither that nor a new axis together with `axes`")
+    if axes is None:
+        # The entries after an ellipsis count from the last axis.
+        chosen = [place - len(cuts) if 0 < ellipsis_mask < 1 << entry else place for place, entry in enumerate(cuts)]
+    else:
+        chosen = ints_of(axes, "the axes")
+        check_length(chosen, "the axes", count)
+    axis_at = dict(zip(cuts, axes_of(chosen, x.rank), strict=True))
+    for entry, axis in axis_at.items():
+        first, last, step = begins[entry], ends[entry], steps[entry]
+        if shrink_axis_mask >> entry & 1:
+            x = take(x, reshape(first if isinstance(first, Value) else p.scalar(first, DType.I64), [1]), axis)
+            continue
+        if begin_mask >> entry & 1:
+            first = _far_end(step, -1)
+        if end_mask >> entry & 1:
+            last = _far_end(step, 1)
+        x = _strided(x, axis, first, last, step)
+    shape: list[Dim] = []
+    for axis in range(x.rank + 1):
+        for entry in range(count):
+            if new_axis_mask >> entry & 1 and not ellipsis_mask >> entry & 1:
+                earlier = sum(cut < entry for cut in cuts)
+                skipped = x.rank - len(cuts) if 0 < ellipsis_mask < 1 << entry else 0
+                shape += [1] * (earlier + skipped == axis)
+        if not any(shrink_axis_mask >> entry & 1 for entry, cut in axis_at.items() if cut == axis):
+            shape += x.shape[axis : axis + 1]
+    return reshape(x, shape)
+
+
+def _far_end(step: _Bound, direction: int) -> _Bound:
+    """A bound beyond the end that the steps lead to (direction 1) or come from (-1)."""
+    if isinstance(step, int):
+        return _FAR * direction * (1 if step > 0 else -1)
+    return p.select(p.lt(step, 0), -_FAR * direction, _FAR * direction)
+
+
+@operator()
+def ConcatD(x: Sequence[Value], *, concat_dim: int, N: int = 1) -> Value:
+    """The inputs, joined along an axis."""
+    if not x:
+        raise GeError("there is nothing to join")
+    # Exporters write an empty cache as a vector of no elements, whatever the rank of the other parts.
+    parts = [part for part in x if part.shape != (0,)] or x
+    return concat(parts, axis_of(concat_dim, parts[0].rank))
+
+
+def split(x: Value, axis: int, sizes: Sequence[Dim]) -> tuple[Value, ...]:
+    """x in consecutive parts of these sizes."""
+    reason = f"cannot split axis {axis} of {x.type} into the sizes {list(sizes)}"
+    require(symbolic.total(sizes), "==", x.shape[axis], reason)
+    for size in sizes:
+        require(0, "<=", size, reason)
+    return tuple(slice_axis(x, axis, symbolic.total(sizes[:place]), size) for place, size in enumerate(sizes))
+
+
+@operator("y*")
+def Split(split_dim: Value, x: Value, *, num_split: int) -> tuple[Value, ...]:
+    """x in equal parts along an axis."""
+    if num_split < 1:
+        raise GeError(f"cannot split into {num_split} parts")
+    axis = axis_of(int_of(split_dim, "the axis"), x.rank)
+    return split(x, axis, [x.shape[axis] // num_split] * num_split)
+
+
+@operator("y*")
+def SplitV(x: Value, size_splits: Value, split_dim: Value, *, num_split: int) -> tuple[Value, ...]:
+    """x in parts of the given sizes along an axis. One size known at compile time may be -1, for what is left."""
+    axis = axis_of(int_of(split_dim, "the axis"), x.rank)
+    sizes = dims_of(size_splits, "the sizes")
+    check_length(sizes, "the sizes", num_split)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[axis] - symbolic.total(sizes) - 1
+    return split(x, axis, sizes)
+
+
+def _source_places(extent: Dim, before: Dim, after: Dim, mode: str) -> Value:
+    """For each place of a padded axis, the one that it copies."""
+    place = p.iota(size=extent + before + after) - before
+    if mode == "edge":
+        return clamp(place, 0, extent - 1)
+    if mode == "circular":
+        return floor_remainder(place, p.scalar(extent, DType.I64))
+    mirror = 2 * extent - (2 if mode == "reflect" else 1)
+    period = maximum(mirror, 1) if mode == "reflect" else 2 * extent
+    place = floor_remainder(place, p.scalar(period, DType.I64))
+    return p.minimum(place, p.sub(mirror, place))
+
+
+def _pad_with_copies(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
+    extent, skip = x.shape[axis], int(mode == "reflect")
+    if not at_most(1 if mode == "edge" else maximum(before, after) + skip, extent):
+        return take(x, _source_places(extent, before, after, mode), axis)
+
+    def border(width: Dim, at_end: bool) -> Value:
+        if mode == "edge":
+            line = slice_axis(x, axis, extent - 1 if at_end else 0, 1)
+            return broadcast_to(line, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+        if mode == "circular":
+            return slice_axis(x, axis, 0 if at_end else extent - width, width)
+        return flip(slice_axis(x, axis, extent - skip - width if at_end else skip, width), axis)
+
+    left = [] if before == 0 else [border(before, at_end=False)]
+    right = [] if after == 0 else [border(after, at_end=True)]
+    return concat([*left, x, *right], axis)
+
+
+def pad(x: Value, widths: Sequence[tuple[Dim, Dim]], mode: str, fill: Value | None) -> Value:
+    """x with (before, after) more elements along each axis, or fewer where a width is negative."""
+    check_choice("mode", mode, ("constant", "reflect", "edge", "symmetric", "circular"))
+    sizes = [extent + before + after for extent, (before, after) in zip(x.shape, widths, strict=True)]
+    added = [(maximum(before, 0), maximum(after, 0)) for before, after in widths]
+    reason = f"the negative padding removes more than all of {x.type}"
+    if mode == "constant" and any(pair != (0, 0) for pair in added):
+        fill = p.scalar(0, x.dtype) if fill is None or fill.type.size == 0 else scalar_of(fill, "the padding's value")
+        x = p.pad(x, fill, widths=added)
+    for axis, (before, after) in enumerate(widths):
+        kept = sizes[axis] if mode == "constant" else x.shape[axis] + minimum(before, 0) + minimum(after, 0)
+        require(0, "<=", kept, reason)
+        x = slice_axis(x, axis, maximum(-before, 0), kept)
+        if mode != "constant" and added[axis] != (0, 0):
+            x = slice_axis(_pad_with_copies(x, axis, *added[axis], mode), axis, 0, sizes[axis])
+    return x
+
+
+@operator()
+def PadV3(
+    x: Value,
+    paddings: Value,
+    constant_values: Value | None = None,
+    *,
+    mode: str = "constant",
+    paddings_contiguous: bool = True,
+) -> Value:
+    """x with a border. The widths come as (before, after) for each axis, or else all befores and then all afters."""
+    widths = dims_of(paddings, "the paddings", -DIM_LIMIT)
+    check_length(widths, "the paddings", 2 * x.rank)
+    sides = (widths[::2], widths[1::2]) if paddings_contiguous else (widths[: x.rank], widths[x.rank :])
+    return pad(x, list(zip(sides[0], sides[1], strict=True)), mode, constant_values)
