@@ -81,10 +81,7 @@ class Compound(Atom):
             self.lo, self.hi = pick(a_lo, b_lo), pick(a_hi, b_hi)
 
     def __str__(self) -> str:
-        if self.op in ("min", "max"):
-            return f"{self.op}({self.a}, {self.b})"
-        a, b = (str(x) if isinstance(x, int) or as_symbol(x) else f"({x})" for x in (self.a, self.b))
-        return f"{a} {self.op} {b}"
+        return _show_atom(self, str)
 
 
 Monomial = tuple[Atom, ...]
@@ -148,15 +145,7 @@ class Expr:
         return _divmod(other, self)[1]
 
     def __repr__(self) -> str:
-        text = ""
-        for monomial, factor in sorted(ordered_terms(self), key=lambda term: term[1] < 0):
-            alone = len(monomial) == 1 and (factor == 1 or (factor == -1 and bool(text)))
-            parts = [f"({atom})" if _is_division(atom) and not alone else str(atom) for atom in monomial]
-            if abs(factor) != 1 or not parts:
-                parts.insert(0, str(abs(factor)))
-            text += (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
-            text += "*".join(parts)
-        return text
+        return show_dim(self)
 
 
 Dim = int | Expr
@@ -168,6 +157,31 @@ def _atom_key(atom: Atom) -> str:
 
 def _is_division(atom: Atom) -> bool:
     return isinstance(atom, Compound) and atom.op in ("//", "%")
+
+
+def show_dim(x: Dim, show_symbol: Callable[[Symbol], str] = str) -> str:
+    """`x` in Python's syntax."""
+    text = ""
+    for monomial, factor in sorted(ordered_terms(x), key=lambda term: term[1] < 0):
+        alone = len(monomial) == 1 and (factor == 1 or (factor == -1 and bool(text)))
+        parts = [_show_atom(atom, show_symbol) for atom in monomial]
+        parts = [f"({part})" if _is_division(atom) and not alone else part for atom, part in zip(monomial, parts)]
+        if abs(factor) != 1 or not parts:
+            parts.insert(0, str(abs(factor)))
+        text += (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
+        text += "*".join(parts)
+    return text or "0"
+
+
+def _show_atom(atom: Atom, show_symbol: Callable[[Symbol], str]) -> str:
+    if isinstance(atom, Symbol):
+        return show_symbol(atom)
+    assert isinstance(atom, Compound)
+    a, b = show_dim(atom.a, show_symbol), show_dim(atom.b, show_symbol)
+    if not _is_division(atom):
+        return f"{atom.op}({a}, {b})"
+    a, b = (text if isinstance(x, int) or as_symbol(x) else f"({text})" for x, text in ((atom.a, a), (atom.b, b)))
+    return f"{a} {atom.op} {b}"
 
 
 def _key(x: Dim) -> str:
