@@ -90,6 +90,14 @@ class FunctionWriter(Writer):
         self._allocations.append(f"{slot} = alloca {description}")
         return slot
 
+    @contextlib.contextmanager
+    def prologue(self) -> Iterator[None]:
+        """What is written inside runs once, at the start of the function. It must not branch."""
+        outer = self._lines, self._scopes
+        self._lines, self._scopes = self._allocations, [{}]
+        yield
+        self._lines, self._scopes = outer
+
     def stack(self, size: int) -> Ptr:
         """`size` uninitialised bytes, aligned to 64, that live until the function returns."""
         return Ptr(self, self._allocate(f"[{size} x i8], align 64"))

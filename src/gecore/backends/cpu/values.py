@@ -95,6 +95,14 @@ class Writer:
         name = self._scopes[-1][instruction] = self.define(instruction)
         return name
 
+    def first_time(self, value: Val) -> bool:
+        """True unless this was asked of the same value on every way to here: for checks that need be made once."""
+        key = f"; seen {value.name}"
+        if any(key in scope for scope in self._scopes):
+            return False
+        self._scopes[-1][key] = value.name
+        return True
+
     def compute(self, instruction: str, dtype: DType, lanes: int) -> Val:
         """The result of a pure instruction."""
         return Val(self, self.define_pure(instruction), dtype, lanes)

@@ -1,0 +1,124 @@
+"""What every kernel has: its arguments, its scratch memory and its share of the work.
+
+A kernel is `void kernel(int64 *arguments, int64 begin, int64 end, void *scratch)`, and runs chunks `begin` to
+`end`. Its code names no buffer, offset or symbol, only argument slots, so equal kernels have equal code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from gecore.backends.cpu.target import Target
+from gecore.backends.cpu.vector import Emitter, Ptr, Val
+from gecore.backends.weights import WeightPool
+from gecore.ir import symbolic
+from gecore.ir.dtypes import DType
+from gecore.ir.symbolic import Dim
+from gecore.planning.buffers import Buffer, Home, aligned
+
+# About how many cycles of work make a chunk: enough to hide the cost of handing it to another thread.
+CHUNK_CYCLES = 6000
+
+
+@dataclass(frozen=True)
+class Address:
+    """An argument: the address of an element of a buffer."""
+
+    buffer: Buffer
+    offset: Dim
+
+
+@dataclass(frozen=True)
+class WeightAddress:
+    """An argument: an address in the weights section."""
+
+    offset: int
+
+
+@dataclass(frozen=True)
+class FaultNumber:
+    """An argument: the number under which a kernel reports this message."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class FaultAddress:
+    """An argument: where a kernel reports a fault."""
+
+
+Argument = Address | WeightAddress | FaultNumber | FaultAddress | Dim
+
+
+def literal_text(text: str) -> str:
+    """Text that stays as it is in a fault's message, where braces stand for values."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+class Frame:
+    """One kernel while it is written."""
+
+    def __init__(self, target: Target, weights: WeightPool) -> None:
+        self.e = Emitter(target, [Ptr, DType.I64, DType.I64, Ptr])
+        self.target, self.weights = target, weights
+        self.arguments: dict[Argument, Val | Ptr] = {}
+        self.chunks: Dim = 1
+        self.scratch_bytes: Dim = 0
+        self._scratch: dict[Buffer, Ptr] = {}
+
+    def _next_slot(self) -> Ptr:
+        slots: Ptr = self.e.parameters[0]
+        return slots.at(len(self.arguments), DType.I64)
+
+    def number(self, argument: Dim | FaultNumber) -> Val:
+        """A size that no loop changes, which the entry function works out."""
+        if isinstance(argument, int):
+            return self.e.index(argument)
+        if argument not in self.arguments:
+            with self.e.prologue():
+                self.arguments[argument] = self.e.load(self._next_slot(), DType.I64)
+        value = self.arguments[argument]
+        assert isinstance(value, Val)
+        return value
+
+    def pointer(self, argument: Address | WeightAddress | FaultAddress) -> Ptr:
+        """An address that no loop changes."""
+        if isinstance(argument, Address) and argument.buffer.home is Home.SCRATCH:
+            buffer = argument.buffer
+            if buffer not in self._scratch:
+                self._scratch[buffer] = self.scratch(buffer.bytes)
+            return self._scratch[buffer].at(self.number(argument.offset), buffer.dtype)
+        if argument not in self.arguments:
+            with self.e.prologue():
+                self.arguments[argument] = self.e.load_ptr(self._next_slot())
+        value = self.arguments[argument]
+        assert isinstance(value, Ptr)
+        return value
+
+    def scratch(self, size: Dim) -> Ptr:
+        """`size` bytes that belong to the running thread."""
+        offset, self.scratch_bytes = self.number(self.scratch_bytes), self.scratch_bytes + aligned(size)
+        base: Ptr = self.e.parameters[3]
+        with self.e.prologue():
+            return base.at(offset, DType.U8)
+
+    def share(self, units: Dim, cycles_each: Dim) -> tuple[Val, Val]:
+        """Split `units` of work into chunks, by the shapes alone, and give the range that this call is to do."""
+        per_chunk = CHUNK_CYCLES // symbolic.maximum(cycles_each, 1) + 1
+        self.chunks = symbolic.ceil_div(units, per_chunk)
+        _, begin, end, _ = self.e.parameters
+        if self.chunks == 1:
+            return self.e.index(0), self.number(units)
+        return begin * self.number(per_chunk), self.e.minimum(end * self.number(per_chunk), self.number(units))
+
+    @contextmanager
+    def fault(self, condition: Val, message: str) -> Iterator[list[Val]]:
+        """Report the call's first fault if `condition` holds. The block adds the message's values to the list."""
+        e, words, number = self.e, self.pointer(FaultAddress()), self.number(FaultNumber(message))
+        with e.when(condition, likely=False), e.when(e.load(words, DType.I64).eq(0)):
+            values = [number]
+            yield values
+            for place, value in enumerate(values):
+                e.store(words.at(place, DType.I64), value)

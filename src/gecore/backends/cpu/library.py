@@ -1,0 +1,65 @@
+"""All that a model's entry function refers to: its kernels, each distinct one once, its weights and its messages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gecore.backends.cpu.contraction import write_contraction
+from gecore.backends.cpu.frame import Argument, Frame
+from gecore.backends.cpu.loops import write_loops
+from gecore.backends.cpu.sort import write_sort
+from gecore.backends.cpu.target import Target
+from gecore.backends.cpu.vector import Emitter, Function, Ptr
+from gecore.backends.cpu.window import write_window
+from gecore.backends.weights import WeightPool
+from gecore.ir.dtypes import DType
+from gecore.ir.symbolic import Dim
+from gecore.planning.kernels import Contraction, Kernel, Loops, Window
+
+
+@dataclass(frozen=True)
+class Call:
+    """How to launch a kernel."""
+
+    function: str
+    arguments: tuple[Argument, ...]
+    chunks: Dim
+    scratch_bytes: Dim
+
+
+class Library:
+    """Grows while the entry function is written."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.weights = WeightPool()
+        self.names: dict[Function, str] = {}
+        self.faults: dict[str, int] = {}
+
+    def _name(self, function: Function) -> str:
+        return self.names.setdefault(function, f"kernel{len(self.names)}")
+
+    def fault_number(self, message: str) -> int:
+        """The number under which code reports a message."""
+        return self.faults.setdefault(message, len(self.faults) + 1)
+
+    def call(self, kernel: Kernel) -> Call:
+        """Write a kernel's code."""
+        frame = Frame(self.target, self.weights)
+        if isinstance(kernel, Loops):
+            write_loops(frame, kernel)
+        elif isinstance(kernel, Contraction):
+            write_contraction(frame, kernel)
+        elif isinstance(kernel, Window):
+            write_window(frame, kernel)
+        else:
+            write_sort(frame, kernel)
+        return Call(self._name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)
+
+    def copy_function(self) -> str:
+        """The name of `void copy(void *to, const void *from, int64 bytes)`."""
+        e, lanes = Emitter(self.target, [Ptr, Ptr, DType.I64]), self.target.vector_bytes
+        to, source, size = e.parameters
+        with e.loop(0, size, lanes) as at:
+            e.store(to.at(at, DType.U8), e.load(source.at(at, DType.U8), DType.U8, lanes, size - at), size - at)
+        return self._name(e.finish())

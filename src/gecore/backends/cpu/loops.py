@@ -1,0 +1,205 @@
+"""Kernels of element-wise work, reductions, scans and scatters."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gecore.backends.cpu import elementwise
+from gecore.backends.cpu.frame import CHUNK_CYCLES, Frame
+from gecore.backends.cpu.scope import Scope, cycles, lane_stride, register_dtype
+from gecore.backends.cpu.target import Target
+from gecore.backends.cpu.vector import Val, Variable
+from gecore.ir import symbolic
+from gecore.ir.symbolic import Dim, Symbol
+from gecore.ops import primitives as p
+from gecore.planning.elements import Apply, Element, Load, Lookup, symbols_in, walk
+from gecore.planning.kernels import Axes, Loops, Stage, extent, volume
+from gecore.planning.memory import typical
+
+# A reduction keeps this many vectors of partial results, so that no addition waits for the one before.
+_CHAINS = 4
+
+
+@dataclass(frozen=True)
+class _Vectors:
+    """The axis of a stage that vectors run along, if any, and their widths from the widest down."""
+
+    axis: Symbol | None
+    widths: tuple[int, ...]
+
+
+def write_loops(frame: Frame, kernel: Loops) -> None:
+    """Write the kernel's code."""
+    stages = [(stage, _choose_vectors(stage, frame.target)) for stage in kernel.stages]
+    (first, vectors), scope = stages[0], Scope(frame)
+    if len(stages) > 1:
+        row_cycles = symbolic.total(_cycles(stage, vectors, stage.axes) for stage, vectors in stages)
+        with _shared_loops(scope, kernel.outer, row_cycles) as row:
+            for stage, vectors in stages:
+                _write_stage(row, stage, vectors, stage.axes)
+    elif first.serial:
+        _write_stage(scope, first, vectors, first.axes)
+    elif vectors.axis is None or vectors.axis not in first.axes:
+        with _shared_loops(scope, first.axes, _cycles(first, vectors, ())) as place:
+            _write_stage(place, first, vectors, ())
+    else:
+        _write_in_blocks(scope, first, vectors, vectors.axis)
+
+
+def _write_in_blocks(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol) -> None:
+    """One stage, with its vector axis cut into blocks if that alone may be more than a chunk."""
+    e, widest = scope.frame.e, vectors.widths[0]
+    outer = tuple(other for other in stage.axes if other != axis)
+    vector_cycles = cycles(stage.inputs) * volume(stage.reduced) * (widest // vectors.widths[-1]) + 1
+    length = (CHUNK_CYCLES // typical(vector_cycles) + 1) * widest
+    if symbolic.at_most(extent(axis), length):
+        with _shared_loops(scope, outer, _cycles(stage, vectors, (axis,))) as place:
+            _write_stage(place, stage, vectors, (axis,))
+        return
+    block = Symbol.index("block", symbolic.ceil_div(extent(axis), length))
+    block_cycles = symbolic.ceil_div(symbolic.minimum(extent(axis), length), widest) * vector_cycles
+    with _shared_loops(scope, (*outer, block), block_cycles) as place:
+        start = place.indices[block] * length
+        _write_stage(place, stage, vectors, (axis,), (start, e.minimum(start + length, place.index(extent(axis)))))
+
+
+def _cycles(stage: Stage, vectors: _Vectors, axes: Axes) -> Dim:
+    steps = [symbolic.ceil_div(extent(a), vectors.widths[-1]) if a == vectors.axis else extent(a) for a in axes + stage.reduced]
+    return symbolic.product(steps) * cycles(stage.inputs) + (16 if stage.reduced else 2)
+
+
+@contextlib.contextmanager
+def _shared_loops(scope: Scope, axes: Axes, cycles_each: Dim) -> Iterator[Scope]:
+    """This call's share of nested loops. Only the last index is stepped; the others are worked out when it wraps."""
+    e = scope.frame.e
+    begin, end = scope.frame.share(volume(axes), cycles_each)
+    if len(axes) < 2:
+        with e.loop(begin, end) as step:
+            yield scope.unflattened(axes, step)
+        return
+    position = e.variable(begin)
+    with e.forever() as leave:
+        flat = position.get()
+        leave(flat >= end)
+        start = scope.unflattened(axes, flat)
+        first = start.indices[axes[-1]]
+        run = e.minimum(end - flat, scope.index(extent(axes[-1])) - first)
+        with e.loop(first, first + run) as step:
+            yield start.at({axes[-1]: step})
+        position.set(flat + run)
+
+
+def _choose_vectors(stage: Stage, target: Target) -> _Vectors:
+    """The axis along which the stage takes the fewest steps, counting a load of scattered lanes as one step each."""
+    elements = [*stage.inputs, stage.target]
+    lanes = target.vector_bytes // max(4, min(element.dtype.size for element in elements if element.dims or element.operands))
+    terms = list(walk([stage.term])) if stage.term is not None else []
+    finishing = [*walk([stage.body]), stage.target]
+
+    def steps(part: list[Element], axis: Symbol | None) -> float:
+        if axis is None:
+            return cycles(part)
+        scattered = sum(_is_scattered(element, axis, lanes) for element in part)
+        size = max(typical(extent(axis)), 1)
+        return (cycles(part) + scattered * min(lanes, size) * 1.5) * -(-size // lanes) / size
+
+    def cost(axis: Symbol | None) -> float:
+        across_lanes = axis in stage.reduced
+        finish = steps(finishing, None) + 8 if across_lanes else steps(finishing, axis)
+        return steps(terms, axis) * typical(volume(stage.reduced)) + finish
+
+    candidates = [] if stage.serial else [*reversed(stage.axes), *([] if stage.running else reversed(stage.reduced))]
+    axis = min([*candidates, None], key=cost)
+    if axis is None:
+        return _Vectors(None, (1,))
+    while lanes > 2 and symbolic.at_most(extent(axis), lanes // 2):
+        lanes //= 2
+    chained = bool(stage.reduced) and cycles(terms) < 12 and not any(_is_scattered(x, axis, lanes) for x in elements)
+    return _Vectors(axis, (lanes * _CHAINS, lanes) if chained and typical(extent(axis)) >= lanes * _CHAINS else (lanes,))
+
+
+def _is_scattered(element: Element, axis: Symbol, lanes: int) -> bool:
+    if isinstance(element, Lookup):
+        return any(axis in symbols_in(index) for index in element.operands[1:])
+    return isinstance(element, Load) and lane_stride(element.dims[0], axis, lanes) not in (0, 1)
+
+
+def _write_stage(
+    scope: Scope, stage: Stage, vectors: _Vectors, axes: Axes, span: tuple[Val, Val] | None = None
+) -> None:
+    """The loops over those of a stage's `axes` that are still open, and all inside them."""
+    axis = vectors.axis
+    with scope.loops(tuple(other for other in axes if other != axis)) as place:
+        if axis is None:
+            _write_in_lanes(place, stage)
+        elif axis in stage.reduced:
+            _write_across_lanes(place, stage, vectors, axis)
+        else:
+            with _if_any(place, (axis,)):
+                place.hoist([stage.body])
+                place.vectors(axis, vectors.widths, lambda vector: _write_in_lanes(vector, stage), span)
+
+
+def _if_any(scope: Scope, axes: Axes) -> contextlib.AbstractContextManager[None]:
+    """Guards what is hoisted out of loops that may take no step, when its loads may not exist."""
+    steps = volume(axes)
+    return contextlib.nullcontext() if symbolic.below(0, steps) else scope.frame.e.when(scope.index(steps) > 0)
+
+
+def _start(scope: Scope, stage: Stage, lanes: int) -> Variable[Val]:
+    assert stage.term is not None
+    dtype = register_dtype(stage.term.dtype)
+    return scope.frame.e.variable(scope.frame.e.const(p.identity(stage.reducer, dtype), dtype, lanes))
+
+
+def _combined(scope: Scope, stage: Stage, partial: Val) -> Val:
+    """A partial result with one more term."""
+    e, term = scope.frame.e, stage.term
+    assert term is not None
+    if stage.reducer == "add" and isinstance(term, Apply) and term.op == "mul" and term.dtype is partial.dtype:
+        if term.dtype.is_float:
+            return e.fma(scope.value(term.operands[0]), scope.value(term.operands[1]), partial)
+    return elementwise.apply(e, stage.reducer, partial, e.convert(scope.value(term), partial.dtype))
+
+
+def _write_in_lanes(scope: Scope, stage: Stage) -> None:
+    """Each lane is an element of the result."""
+    if stage.term is None:
+        scope.store(stage.target, scope.value(stage.body))
+        return
+    total = _start(scope, stage, scope.lanes)
+    with scope.loops(stage.reduced) as step:
+        total.set(_combined(step, stage, total.get()))
+        if stage.running:
+            step.finish(stage.target, stage.body, total.get())
+    if not stage.running:
+        scope.finish(stage.target, stage.body, total.get())
+
+
+def _write_across_lanes(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol) -> None:
+    """The lanes hold partial results of one element."""
+    e = scope.frame.e
+    partials = {width: _start(scope, stage, width) for width in vectors.widths}
+
+    def accumulate(vector: Scope) -> None:
+        before = partials[vector.lanes].get()
+        after, mask = _combined(vector, stage, before), vector.mask
+        partials[vector.lanes].set(after if mask is None else e.select(mask, after, before))
+
+    def combine(a: Val, b: Val) -> Val:
+        return elementwise.apply(e, stage.reducer, a, b)
+
+    assert stage.term is not None
+    with _if_any(scope, stage.reduced), scope.loops(tuple(other for other in stage.reduced if other != axis)) as step:
+        step.hoist([stage.term])
+        step.vectors(axis, vectors.widths, accumulate)
+    total = partials[vectors.widths[0]].get()
+    for width in vectors.widths[1:]:
+        while total.lanes > width:
+            half = total.lanes // 2
+            total = combine(*(e.shuffle(total, None, range(start, start + half)) for start in (0, half)))
+        if extent(axis) % vectors.widths[0] != 0:
+            total = combine(total, partials[width].get())
+    scope.finish(stage.target, stage.body, e.fold_lanes(total, combine))

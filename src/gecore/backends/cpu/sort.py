@@ -1,0 +1,53 @@
+"""Sorting: a heap sort of each line's places, which needs no more memory and has no bad case."""
+
+from __future__ import annotations
+
+from gecore.backends.cpu import elementwise
+from gecore.backends.cpu.frame import Frame
+from gecore.backends.cpu.scope import Scope
+from gecore.backends.cpu.vector import Ptr, Val
+from gecore.ir.dtypes import DType
+from gecore.planning.kernels import Sort, extent, volume
+
+
+def write_sort(frame: Frame, kernel: Sort) -> None:
+    """Write the kernel's code."""
+    e, length = frame.e, frame.number(extent(kernel.line))
+    heap = frame.scratch(extent(kernel.line) * DType.I64.size)
+    with e.loop(*frame.share(volume(kernel.axes), extent(kernel.line) * 64)) as unit:
+        scope = Scope(frame).unflattened(kernel.axes, unit)
+        with e.loop(0, length) as place:
+            e.store(heap.at(place, DType.I64), place)
+        with e.loop((length >> 1) - 1, -1, -1) as top:
+            _sift_down(scope, kernel, heap, top, length, e.load(heap.at(top, DType.I64), DType.I64))
+        with e.loop(length - 1, -1, -1) as last:
+            scope.at({kernel.line: last}).store(kernel.target, e.load(heap, DType.I64))
+            _sift_down(scope, kernel, heap, e.index(0), last, e.load(heap.at(last, DType.I64), DType.I64))
+
+
+def _sift_down(scope: Scope, kernel: Sort, heap: Ptr, top: Val, size: Val, item: Val) -> None:
+    """Put `item` into the hole at `top`, or below it, so that each parent comes after its children."""
+    e = scope.frame.e
+    hole = e.variable(top)
+    with e.forever() as leave:
+        left = hole.get() * 2 + 1
+        leave(left >= size)
+        right = e.minimum(left + 1, size - 1)
+        left_item, right_item = (e.load(heap.at(child, DType.I64), DType.I64) for child in (left, right))
+        later = _before(scope, kernel, left_item, right_item)
+        child_item = e.select(later, right_item, left_item)
+        leave(_before(scope, kernel, child_item, item))
+        e.store(heap.at(hole.get(), DType.I64), child_item)
+        hole.set(e.select(later, right, left))
+    e.store(heap.at(hole.get(), DType.I64), item)
+
+
+def _before(scope: Scope, kernel: Sort, a: Val, b: Val) -> Val:
+    """Whether place `a` comes before place `b` in the result."""
+    x, y = (scope.at({kernel.line: place}).value(kernel.body) for place in ((b, a) if kernel.descending else (a, b)))
+
+    def less(first: Val, second: Val) -> Val:
+        plainly = elementwise.apply(scope.frame.e, "lt", first, second)
+        return plainly | (first.eq(first) & second.ne(second)) if first.dtype.is_float else plainly
+
+    return less(x, y) | (~less(y, x) & (a < b))

@@ -1,0 +1,50 @@
+"""The pipeline, from a typed graph of operators to the contents of an .om file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from gecore.backends.cpu.backend import build_image
+from gecore.backends.cpu.target import Target
+from gecore.ir.graph import Graph
+from gecore.ops.expansion import expand
+from gecore.passes import DebugOptions, optimise
+from gecore.planning.figures import kernel_count, largest_memory
+from gecore.planning.planner import plan
+from gecore.runtime.image import Image
+
+# Told the stage that is under way, and how many of how many of its parts are done.
+Progress = Callable[[str, int, int], None]
+
+
+def compile_graphs(
+    gears: Sequence[Graph],
+    target: Target,
+    *,
+    reuse_memory: bool = True,
+    debug: DebugOptions | None = None,
+    progress: Progress = lambda stage, done, total: None,
+) -> Image:
+    """Compile one graph, or several gears: the same model at different input shapes. The graphs stay as they are."""
+    plans = []
+    for number, graph in enumerate(gears):
+        progress("optimising", number, len(gears))
+        primitives = expand(graph)
+        optimise(primitives, debug or DebugOptions())
+        progress("planning", number, len(gears))
+        plans.append(plan(primitives, reuse_memory))
+    info = {
+        "target": target.name,
+        "operators": _operator_count(gears[0]),
+        "kernels": max(map(kernel_count, plans)),
+        "streams": 1,
+        "events": 0,
+        "host_operators": [],
+        "memory": largest_memory(plans),
+    }
+    progress("writing kernels", 0, 1)
+    return build_image(plans, target, info, lambda done, total: progress("compiling kernels", done, total))
+
+
+def _operator_count(graph: Graph) -> int:
+    return sum(bool(node.inputs) + sum(map(_operator_count, node.subgraphs)) for node in graph)

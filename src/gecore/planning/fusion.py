@@ -1,0 +1,127 @@
+"""Fusion: which values are written to memory, and which are computed inside the kernel that needs them.
+
+Each written value is the *root* of a kernel. Going from the outputs to the inputs, each value collects the
+ways in which kernels ask for its elements. It stays inside a kernel if that is the only one to ask and asks for
+each element at most once; a view, which computes nothing, always does. A contraction, window or reduction whose
+elements map one to one to a root's becomes that kernel's *anchor*, and the rest of the kernel its epilogue.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from gecore.ir.graph import Graph, Node, Value
+from gecore.ops import primitives as p
+from gecore.ops.declaration import primitive_of
+from gecore.planning.buffers import Order
+from gecore.planning.layout import moving_axes, order_through
+
+# A kernel takes in no more nodes than this, which bounds its code, its registers and the time to compile it.
+_MOST_NODES = 96
+_ANCHORS = (p.matmul, p.conv, p.window, p.reduce)
+
+
+@dataclass(frozen=True)
+class _Demand:
+    """One way in which the kernel of `root` reads a value. Equal paths mean equal indices."""
+
+    root: Value
+    path: tuple[Node, ...] = ()  # the nodes on the way that change the index, from the root inwards
+    one_to_one: bool = True  # the path holds only reshapes and transposes
+    from_memory: bool = False  # elements are read many times, so they must not be computed on the way
+
+
+@dataclass
+class Fusion:
+    """The roots, and for those that have one, the anchor and the views from it out to the root."""
+
+    roots: set[Value] = field(default_factory=set)
+    anchors: dict[Value, tuple[Node, tuple[Node, ...]]] = field(default_factory=dict)
+
+
+def fuse(graph: Graph, orders: Mapping[Value, Order]) -> Fusion:
+    """Decide the kernels of a graph whose layouts are chosen."""
+    fusion = Fusion()
+    demands: dict[Value, dict[_Demand, None]] = defaultdict(dict)
+    sizes: dict[Value, int] = defaultdict(int)
+
+    def takes_as_anchor(demand: _Demand, node: Node) -> bool:
+        root = demand.root
+        if not demand.one_to_one or root in fusion.anchors:
+            return False
+        if primitive_of(node) is p.reduce:
+            return True
+        order: Order | None = orders[node.output]
+        for view in reversed(demand.path):
+            order = None if order is None else order_through(view, order)
+        # Vectors run along the anchor's innermost axis, and must be stored whole.
+        return order is not None and moving_axes(order, root.shape)[-1:] == moving_axes(orders[root], root.shape)[-1:]
+
+    def stays_inside(node: Node, asked: list[_Demand]) -> bool:
+        declaration = primitive_of(node)
+        if len(node.outputs) != 1 or any(_needs_storage(reader) for reader, _ in node.output.uses):
+            return False
+        if declaration in (p.iota, p.dims) or declaration.source_index is not None:
+            computed = declaration.source_index is None
+            if computed and any(_reads_only_memory(demand) for demand in asked):
+                return False
+            # A long chain of views makes a long index expression.
+            return all(len(demand.path) < _MOST_NODES // 4 for demand in asked)
+        if any(demand.from_memory or sizes[demand.root] >= _MOST_NODES for demand in asked):
+            return False
+        if len(asked) > 1:
+            return len(asked) == 2 and _cheaper_than_a_store(node)
+        if declaration in _ANCHORS:
+            return bool(asked) and takes_as_anchor(asked[0], node)
+        return p.is_elementwise(declaration) or declaration is p.gather
+
+    for node in reversed(graph):
+        declaration = primitive_of(node)
+        if declaration is p.const:
+            continue
+        asked = list(demands.pop(node.outputs[0], ())) if node.outputs else []
+        if not stays_inside(node, asked):
+            fusion.roots.update(node.outputs)
+            if _needs_storage(node):
+                continue
+            asked = [_Demand(node.output)]
+        for demand in asked:
+            sizes[demand.root] += 1
+            if declaration in _ANCHORS:
+                fusion.anchors[demand.root] = node, tuple(reversed(demand.path))
+            for port, operand in enumerate(node.operands):
+                demands[operand][_pass_on(demand, node, port)] = None
+    return fusion
+
+
+def _needs_storage(reader: Node) -> bool:
+    """Whether a node is no kernel, but works with whole tensors where they lie."""
+    return not reader.is_primitive or bool(reader.subgraphs) or primitive_of(reader) in (p.concat, p.bind)
+
+
+def _reads_only_memory(demand: _Demand) -> bool:
+    return any(primitive_of(node) in (p.matmul, p.conv, p.window) for node in demand.path)
+
+
+def _cheaper_than_a_store(node: Node) -> bool:
+    """One cheap step on one full tensor that is in memory anyway, as `x - mean` is in a normalisation."""
+    declaration = primitive_of(node)
+    full = [operand for operand in node.operands if operand.shape == node.output.shape]
+    cheap = isinstance(declaration, p.Elementwise) and not declaration.costly
+    reduced = len(full) == 1 and any(reader.op == p.reduce.key for reader, _ in full[0].uses)
+    return cheap and reduced
+
+
+def _pass_on(demand: _Demand, node: Node, port: int) -> _Demand:
+    """How a node that is asked for an element asks one of its operands."""
+    declaration, operand = primitive_of(node), node.operands[port]
+    pointwise = p.is_elementwise(declaration) or declaration is p.copy or (declaration is p.gather and port > 0)
+    if pointwise and operand.shape == node.output.shape:
+        return demand
+    path = (*demand.path, node)
+    if declaration in (p.reshape, p.transpose):
+        return replace(demand, path=path)
+    reads_once = declaration in (p.slice_, p.reduce, p.scan) or (declaration is p.scatter and port < 2)
+    return _Demand(demand.root, path, one_to_one=False, from_memory=demand.from_memory or not reads_once)

@@ -1,0 +1,138 @@
+"""Kernels: what each computes, over which loops. They hold no machine code and assume no kind of device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from gecore.ir.symbolic import Dim, Symbol, product
+from gecore.planning.buffers import Buffer
+from gecore.planning.elements import Element, Load, Lookup, rebuild, walk
+
+Axes = tuple[Symbol, ...]
+
+
+def extent(axis: Symbol) -> Dim:
+    """How many steps a loop takes."""
+    assert axis.extent is not None
+    return axis.extent
+
+
+def volume(axes: Axes) -> Dim:
+    """How many steps these nested loops take."""
+    return product(map(extent, axes))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Nest:
+    """Loops in which `body` is stored at `target`. `names` are the source nodes that it computes."""
+
+    names: tuple[str, ...]
+    target: Element
+    body: Element
+
+    def _roots(self) -> dict[str, Element]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Element)}
+
+    @property
+    def inputs(self) -> Iterator[Element]:
+        """Every element that is computed or read."""
+        roots = [root for name, root in self._roots().items() if name != "target"]
+        return walk([*roots, *self.target.operands[1:]])
+
+    @property
+    def destination(self) -> Element:
+        """The `Read` or `Load` that says where results go."""
+        return self.target.operands[0] if isinstance(self.target, Lookup) else self.target
+
+    @property
+    def dims(self) -> list[Dim]:
+        """Every integer expression."""
+        return [dim for element in walk(self._roots().values()) for dim in element.dims]
+
+    def changed(self, change: Callable[[Element], Element], **others: Any) -> Self:
+        """A copy with `change` applied to each element."""
+        roots = self._roots()
+        return replace(self, **dict(zip(roots, rebuild(roots.values(), change), strict=True)), **others)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(Nest):
+    """Element-wise work, or a reduction of `term` over `reduced` whose `Total` the body finishes."""
+
+    axes: Axes
+    reduced: Axes = ()
+    reducer: str = "add"
+    term: Element | None = None
+    running: bool = False  # a scan: the body is stored at each step of the reduction
+    serial: bool = False  # a scatter: targets may collide, so the steps must run one after another
+
+
+@dataclass(frozen=True, eq=False)
+class Loops:
+    """Stages that run one after another for each step of `outer`, so that a row stays in the cache."""
+
+    outer: Axes
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Contraction(Nest):
+    """A matrix product or a convolution: `Total` is the sum of `left * right` over `depth`.
+
+    `left` does not depend on `column`, nor `right` on `rows`.
+    """
+
+    batch: Axes
+    rows: Axes
+    column: Symbol
+    depth: Axes
+    left: Element
+    right: Element
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Window(Nest):
+    """Pooling or a depthwise convolution: `Total` reduces `source`, times `weight` if there is one, over `taps`.
+
+    `source` is `Padded` along each spatial axis. Each of those, the last of `rows` and then `width`, has one tap.
+    """
+
+    rows: Axes
+    width: Symbol
+    channel: Symbol
+    taps: Axes
+    reducer: str
+    source: Element
+    weight: Element | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sort(Nest):
+    """For each step of `axes`, store along `line` the places that put the keys, `body`, in order."""
+
+    axes: Axes
+    line: Symbol
+    descending: bool
+
+
+Kernel = Loops | Contraction | Window | Sort
+
+
+def nests(kernel: Kernel) -> tuple[Nest, ...]:
+    """The parts of a kernel, in running order."""
+    return kernel.stages if isinstance(kernel, Loops) else (kernel,)
+
+
+def buffers_read(kernel: Kernel) -> list[Buffer]:
+    """The buffers that a kernel reads."""
+    found = (element.buffer for nest in nests(kernel) for element in nest.inputs if isinstance(element, Load))
+    return list(dict.fromkeys(found))
+
+
+def buffers_written(kernel: Kernel) -> list[Buffer]:
+    """The buffers that a kernel writes."""
+    targets = (nest.destination for nest in nests(kernel))
+    return list(dict.fromkeys(target.buffer for target in targets if isinstance(target, Load)))

@@ -1,0 +1,259 @@
+"""Writing down the kernel of each root: its loops, and the expression for one element."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gecore.ir import symbolic
+from gecore.ir.dtypes import Array, DType
+from gecore.ir.graph import Node, Value
+from gecore.ir.symbolic import Dim, Symbol
+from gecore.ir.types import Shape
+from gecore.ops import primitives as p
+from gecore.ops.declaration import Index, primitive_of
+from gecore.ops.primitives.views import reshape_index
+from gecore.planning.buffers import Order
+from gecore.planning.elements import Apply, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
+from gecore.planning.fusion import Fusion
+from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window
+from gecore.planning.layout import is_depthwise, moving_axes
+
+
+def lower(root: Value, fusion: Fusion, orders: Mapping[Value, Order]) -> list[Nest]:
+    """The work that writes a root. Tensors are still read by name and index."""
+    return _Lowering(root, fusion, orders).nests()
+
+
+def _axes(index: Iterable[Dim]) -> Axes:
+    """The loops behind an index that `_Lowering.index` made."""
+    return tuple(symbol for dim in index if (symbol := symbolic.as_symbol(dim)))
+
+
+def _broadcast(index: Index, shape: Shape) -> Index:
+    return tuple(0 if size == 1 else i for i, size in zip(index, shape, strict=True))
+
+
+def _with(index: Index, axes: Sequence[int], others: Iterable[Dim]) -> Index:
+    replaced = dict(zip(axes, others, strict=True))
+    return tuple(replaced.get(axis, i) for axis, i in enumerate(index))
+
+
+def _uniform(array: Array) -> bool:
+    return all(size == 1 or stride == 0 for size, stride in zip(array.shape, array.strides, strict=True))
+
+
+class _Lowering:
+    def __init__(self, root: Value, fusion: Fusion, orders: Mapping[Value, Order]) -> None:
+        assert root.producer is not None
+        self.root, self.node = root, root.producer
+        self.fusion, self.orders = fusion, orders
+        self.anchor, self.views = fusion.anchors.get(root, (None, ()))
+        self.names = {self.node.name: None}
+        self.known: dict[tuple[Value, Index], Element] = {}
+        self.anchor_index: Index = ()
+        self.loops = 0
+
+    def loop(self, size: Dim) -> Symbol:
+        self.loops += 1
+        return Symbol.index(f"i{self.loops}", size)
+
+    def index(self, shape: Iterable[Dim]) -> Index:
+        """A new loop for each axis, but for those of size 1."""
+        return tuple(0 if size == 1 else self.loop(size).dim for size in shape)
+
+    def nests(self) -> list[Nest]:
+        own = primitive_of(self.node)
+        if own is p.scatter:
+            return self.scatter()
+        if own is p.scan or own is p.argsort:
+            return [self.along_line()]
+        if self.anchor is None or primitive_of(self.anchor) is p.reduce:
+            return [self.stage()]
+        if primitive_of(self.anchor) is p.matmul:
+            return [self.matmul(self.anchor)]
+        if primitive_of(self.anchor) is p.window or is_depthwise(self.anchor):
+            return [self.window(self.anchor)]
+        return [self.convolution(self.anchor)]
+
+    def element(self, value: Value, index: Index) -> Element:
+        """The expression for one element of a value."""
+        if (value, index) not in self.known:
+            self.known[value, index] = self._element(value, index)
+        return self.known[value, index]
+
+    def _element(self, value: Value, index: Index) -> Element:
+        node, array = value.producer, value.constant
+        if array is not None and array.size and _uniform(array):
+            return Literal(value.dtype, value=array.flat[0].item())
+        if node is None or node.op == p.const.key or (value in self.fusion.roots and value is not self.root):
+            return Read(value.dtype, dims=index, value=value)
+        self.names[node.name] = None
+        declaration = primitive_of(node)
+        if node is self.anchor:
+            self.anchor_index = index
+            return Total(value.dtype)
+        if declaration.source_index is not None:
+            return self.element(node.operands[0], declaration.source_index(node, index))
+        if declaration is p.copy:
+            return self.element(node.operands[0], index)
+        if declaration is p.iota:
+            return Position(DType.I64, dims=index)
+        if declaration is p.dims:
+            return _table(node.attrs["value"], index, value.dtype)
+        if declaration is p.gather:
+            return self.lookup(node, node.operands[1:], index, None)
+        operands = tuple(self.element(x, _broadcast(index, x.shape)) for x in node.operands)
+        return Apply(value.dtype, operands, op=declaration.name)
+
+    def stored(self, value: Value, index: Index) -> Read:
+        """An element of an operand that fusion keeps in memory, behind views at most."""
+        while value not in self.fusion.roots and (node := value.producer) is not None:
+            if (source_index := primitive_of(node).source_index) is None:
+                break
+            value, index = node.operands[0], source_index(node, index)
+        return Read(value.dtype, dims=index, value=value)
+
+    def lookup(self, node: Node, indices: Sequence[Value], index: Index, written: Value | None) -> Lookup:
+        """The element of a gather's table, or else of the `written` result of a scatter, that the indices choose."""
+        x, axes = node.operands[0], node.attrs["axes"]
+        symbols = tuple(self.loop(x.shape[axis]) for axis in axes)
+        place = _broadcast(_with(index, axes, (symbol.dim for symbol in symbols)), x.shape)
+        found = self.element(x, place) if written is None else Read(x.dtype, dims=place, value=written)
+        choices = (self.element(tensor, _broadcast(index, tensor.shape)) for tensor in indices)
+        return Lookup(x.dtype, (found, *choices), symbols=symbols, name=node.name)
+
+    def common(self, index: Index, body: Element) -> dict[str, Any]:
+        """The fields that every nest has. Call it last, when all names are known."""
+        target = Read(self.root.dtype, dims=index, value=self.root)
+        return {"names": tuple(reversed(self.names)), "target": target, "body": body}
+
+    def in_layout(self, index: Index, value: Value) -> Axes:
+        return _axes(index[axis] for axis in self.orders[value])
+
+    def stage(self) -> Stage:
+        index = self.index(self.root.shape)
+        body, axes = self.element(self.root, index), self.in_layout(index, self.root)
+        if self.anchor is None:
+            return Stage(axes=axes, **self.common(index, body))
+        x, over = self.anchor.operands[0], self.anchor.attrs["axes"]
+        steps = self.index(x.shape[axis] for axis in over)
+        term = self.element(x, _with(self.anchor_index, over, steps))
+        reduced = self.in_layout(_with((0,) * x.rank, over, steps), x)
+        reducer = self.anchor.attrs["reducer"]
+        return Stage(axes=axes, reduced=reduced, reducer=reducer, term=term, **self.common(index, body))
+
+    def along_line(self) -> Nest:
+        """A scan or a sort."""
+        x, axis, attrs = self.node.operands[0], self.node.attrs["axis"], self.node.attrs
+        line = self.loop(x.shape[axis])
+        across = self.index(_with(x.shape, [axis], [1]))
+        index, axes = _with(across, [axis], [line.dim]), self.in_layout(across, self.root)
+        term = self.element(x, index)
+        if primitive_of(self.node) is p.argsort:
+            return Sort(axes=axes, line=line, descending=attrs["descending"], **self.common(index, term))
+        common = self.common(index, Total(x.dtype))
+        return Stage(axes=axes, reduced=(line,), reducer=attrs["reducer"], term=term, running=True, **common)
+
+    def scatter(self) -> list[Nest]:
+        x, updates, *indices = self.node.operands
+        everywhere, index = self.index(x.shape), self.index(updates.shape)
+        start = Stage(axes=self.in_layout(everywhere, self.root), **self.common(everywhere, self.element(x, everywhere)))
+        target, body = self.lookup(self.node, indices, index, self.root), self.element(updates, index)
+        if (reducer := self.node.attrs["reducer"]) != "set":
+            body = Apply(x.dtype, (target, body), op=reducer)
+        return [start, Stage(names=tuple(self.names), target=target, body=body, axes=_axes(index), serial=True)]
+
+    def epilogue(self, index: Index) -> dict[str, Any]:
+        """The target and the body, given the index of the anchor's element."""
+        for view in self.views:
+            if primitive_of(view) is p.transpose:
+                index = tuple(index[axis] for axis in view.attrs["perm"])
+            else:
+                index = reshape_index(index, view.operands[0].shape, view.output.shape)
+        return self.common(index, self.element(self.root, index))
+
+    def matmul(self, node: Node) -> Contraction:
+        a, b = node.operands
+        *leading, row = self.index(node.output.shape[:-1])
+        column, depth = self.loop(b.shape[-1]), self.loop(a.shape[-1])
+        left = self.stored(a, _broadcast((*leading, row, depth.dim), a.shape))
+        own = _broadcast(tuple(leading), b.shape[:-2])  # the axes along which the right side changes
+        right: Element
+        if b.constant is None:
+            right = self.stored(b, (*own, depth.dim, column.dim))
+        else:
+            which = reshape_index(own, b.shape[:-2], (symbolic.product(b.shape[:-2]),))
+            right = Matrices(b.dtype, dims=which, array=b.constant)
+        rows = tuple(axis for axis in _axes([*leading, row]) if axis not in _axes(own))
+        rest = self.epilogue((*leading, row, column.dim))
+        return Contraction(batch=_axes(own), rows=rows, column=column, depth=(depth,), left=left, right=right, **rest)
+
+    def padded(self, node: Node, leading: Index, places: Index, taps: Index) -> Padded:
+        """The input of a convolution or a window, under one tap of the window at `places`."""
+        x, attrs = node.operands[0], node.attrs
+        steps = zip(places, attrs["strides"], taps, attrs["dilations"], attrs["pads"], strict=True)
+        spatial = tuple(place * stride + tap * dilation - pads[0] for place, stride, tap, dilation, pads in steps)
+        return Padded(x.dtype, (self.stored(x, (*leading, *spatial)),), spatial, extents=x.shape[2:])
+
+    def convolution(self, node: Node) -> Contraction:
+        (x, w), groups = node.operands, node.attrs["groups"]
+        filters = w.shape[0] // groups
+        image, group, channel = self.index((x.shape[0], groups, w.shape[1]))
+        places, taps = self.index(node.output.shape[2:]), self.index(w.shape[2:])
+        column = self.loop(filters)
+        produced = group * filters + column.dim
+        left: Element = self.padded(node, (image, group * w.shape[1] + channel), places, taps)
+        unpadded = all(pair == (0, 0) for pair in node.attrs["pads"])
+        if unpadded:
+            left = left.operands[0]
+        # The sum walks the input as it lies in memory. Channels are `w`'s axis 1, as they are `x`'s.
+        channels_first = unpadded and moving_axes(self.orders[x], x.shape)[-1:] != (1,)
+        summed = range(1, w.rank) if channels_first else (*range(2, w.rank), 1)
+        index = (produced, channel, *taps)
+        right: Element
+        if w.constant is None:
+            right = self.stored(w, index)
+        else:
+            grouped = w.constant.reshape(groups, len(w.constant) // groups, *w.constant.shape[1:])
+            right = Matrices(w.dtype, dims=(group,), array=grouped.transpose(0, *(axis + 1 for axis in summed), 1))
+        depth, rest = _axes(index[axis] for axis in summed), self.epilogue((image, produced, *places))
+        rows = _axes([image, *places])
+        return Contraction(batch=_axes([group]), rows=rows, column=column, depth=depth, left=left, right=right, **rest)
+
+    def window(self, node: Node) -> Window:
+        image, channel, *places = (self.loop(size) for size in node.output.shape)
+        w = node.operands[1] if len(node.inputs) > 1 else None
+        taps = tuple(map(self.loop, node.attrs["sizes"] if w is None else w.shape[2:]))
+        here, tap = tuple(axis.dim for axis in places), tuple(axis.dim for axis in taps)
+        source = self.padded(node, (image.dim, channel.dim), here, tap)
+        weight = None if w is None else self.element(w, (channel.dim, 0, *tap))
+        return Window(
+            rows=(image, *places[:-1]),
+            width=places[-1],
+            channel=channel,
+            taps=taps,
+            reducer=node.attrs.get("reducer", "add"),
+            source=source,
+            weight=weight,
+            **self.epilogue((image.dim, channel.dim, *here)),
+        )
+
+
+def _table(sizes: Array, index: Index, dtype: DType) -> Element:
+    """One of a few dimensions, chosen by an index."""
+    (place,) = reshape_index(index, sizes.shape, (sizes.size,))
+
+    def among(first: int, items: list[Dim]) -> Element:
+        if len(items) <= 1:
+            return Position(DType.I64, dims=tuple(items or [0]))
+        half = len(items) // 2
+        limits = Position(DType.I64, dims=(place,)), Position(DType.I64, dims=(first + half,))
+        choices = among(first, items[:half]), among(first + half, items[half:])
+        return Apply(DType.I64, (Apply(DType.BOOL, limits, op="lt"), *choices), op="select")
+
+    flat = list(np.ravel(sizes))
+    chosen = among(place, [flat[place]]) if isinstance(place, int) and flat else among(0, flat)
+    return chosen if dtype is DType.I64 else Apply(dtype, (chosen,), op="cast")

@@ -1,0 +1,70 @@
+"""The last rewrites before layout choice: primitives that are best run as other primitives."""
+
+from __future__ import annotations
+
+from gecore.ir import symbolic
+from gecore.ir.dtypes import DType
+from gecore.ir.graph import Graph, Node, Value
+from gecore.ops import primitives as p
+from gecore.ops.declaration import Builder, primitive_of, require
+from gecore.planning.layout import surround
+
+# A reduction to one number is cut into pieces of this length, which threads share and which keep a sum accurate.
+_PIECE = 1 << 14
+
+
+def prepare(graph: Graph) -> None:
+    """Rewrite a graph of primitives in place."""
+    for node in list(graph):
+        with Builder(graph, node, node.name).active():
+            replacement = _replacement(node)
+        if replacement is not None:
+            node.output.replace_with(replacement)
+            graph.remove(node)
+    for node in reversed(graph):
+        if len(node.outputs) == 1 and not node.output.uses and not node.bound_symbols:
+            graph.remove(node)
+
+
+def _replacement(node: Node) -> Value | None:
+    declaration = primitive_of(node)
+    if declaration is p.pad:
+        return surround(node.operands[0], node.operands[1], node.attrs["widths"])
+    if declaration is p.matmul:
+        return _product_with_a_vector(*node.operands)
+    if declaration is p.reduce:
+        return _reduction_in_pieces(node)
+    if declaration is p.gather or declaration is p.scatter:
+        # A kernel survives a bad index by using index 0 instead, so there must be one.
+        work = symbolic.minimum((node.output if declaration is p.gather else node.operands[1]).type.size, 1)
+        for axis in node.attrs["axes"]:
+            require(work, "<=", node.operands[0].shape[axis], "an index is out of range, since the axis is empty")
+    return None
+
+
+def _product_with_a_vector(a: Value, b: Value) -> Value | None:
+    """Each element of the matrix is used once, so packing it would cost more than the product."""
+    if b.shape[-1] != 1 and (a.shape[-2] != 1 or b.constant is not None or _shares_right_side(a, b)):
+        return None
+    dtype, shape = a.dtype, (*p.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if dtype in (DType.F16, DType.BF16):
+        a, b = p.cast(a, dtype=DType.F32), p.cast(b, dtype=DType.F32)
+    left = p.reshape(a, shape=(*a.shape, 1))
+    right = p.reshape(b, shape=(*b.shape[:-2], 1, a.shape[-1], b.shape[-1]))
+    sums = p.reshape(p.reduce(left * right, reducer="add", axes=[a.rank - 1]), shape=shape)
+    return sums if sums.dtype is dtype else p.cast(sums, dtype=dtype)
+
+
+def _shares_right_side(a: Value, b: Value) -> bool:
+    return any(ours != theirs and theirs == 1 for ours, theirs in zip(a.shape[:-2], b.shape[:-2], strict=True))
+
+
+def _reduction_in_pieces(node: Node) -> Value | None:
+    x, size, reducer = node.operands[0], node.operands[0].type.size, node.attrs["reducer"]
+    if node.output.type.size != 1 or not isinstance(size, int) or size < 8 * _PIECE or x.dtype.size < 4:
+        return None
+    length = next((length for length in range(_PIECE, _PIECE // 16, -1) if size % length == 0), None)
+    if length is None:
+        return None
+    pieces = p.reduce(p.reshape(x, shape=(size // length, length)), reducer=reducer, axes=[1])
+    return p.reshape(p.reduce(pieces, reducer=reducer, axes=[0]), shape=node.output.shape)
