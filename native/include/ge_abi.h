@@ -45,6 +45,8 @@ struct ge_services {
     void *(*output)(ge_call *, int64_t index, const int64_t *shape);
     /* Non-zero when the call should stop. Cheap enough for every iteration of a model's loop. */
     int64_t (*interrupted)(ge_call *);
+    /* Fresh random bits, from which a random operator derives its numbers. */
+    uint64_t (*random_bits)(ge_call *);
 };
 
 /* Returns 0 on success. Otherwise fault[0] is set or a service has failed. */

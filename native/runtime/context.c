@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <time.h>
 
 #include "error.h"
@@ -153,7 +154,17 @@ static int64_t interrupted(ge_call *call) {
     return 1;
 }
 
-static const ge_services SERVICES = {launch, reserve, output, interrupted};
+/* One system call for each random operator is cheap, and leaves no state for threads or a fork to share. */
+static uint64_t random_bits(ge_call *call) {
+    (void)call;
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) == sizeof bits) return bits;
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
+}
+
+static const ge_services SERVICES = {launch, reserve, output, interrupted, random_bits};
 
 /* The three arrays follow the context in its allocation. */
 static void lay_out(ge_context *context, ge_model *model) {
