@@ -20,7 +20,9 @@ def signature(gears: Sequence[Graph]) -> tuple[list[TensorSpec], list[TensorSpec
 
 def _spec(name: str, values: Sequence[Value], optional: bool, is_input: bool) -> TensorSpec:
     axes = list(zip(*(value.shape for value in values)))
-    return TensorSpec(name, values[0].dtype.numpy, tuple(map(_shown, axes)), tuple(_range(s, is_input) for s in axes), optional)
+    return TensorSpec(
+        name, values[0].dtype.numpy, tuple(map(_shown, axes)), tuple(_range(s, is_input) for s in axes), optional
+    )
 
 
 def _shown(sizes: Sequence[Dim]) -> int | str:

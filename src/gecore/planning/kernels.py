@@ -55,7 +55,8 @@ class Nest:
     def changed(self, change: Callable[[Element], Element], **others: Any) -> Self:
         """A copy with `change` applied to each element."""
         roots = self._roots()
-        return replace(self, **dict(zip(roots, rebuild(roots.values(), change), strict=True)), **others)
+        others.update(zip(roots, rebuild(roots.values(), change), strict=True))
+        return replace(self, **others)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -50,7 +50,10 @@ class _Lowering:
         assert root.producer is not None
         self.root, self.node = root, root.producer
         self.fusion, self.orders = fusion, orders
-        self.anchor, self.views = fusion.anchors.get(root, (None, ()))
+        self.anchor: Node | None = None
+        self.views: tuple[Node, ...] = ()
+        if root in fusion.anchors:
+            self.anchor, self.views = fusion.anchors[root]
         self.names = {self.node.name: None}
         self.known: dict[tuple[Value, Index], Element] = {}
         self.anchor_index: Index = ()
@@ -160,7 +163,9 @@ class _Lowering:
     def scatter(self) -> list[Nest]:
         x, updates, *indices = self.node.operands
         everywhere, index = self.index(x.shape), self.index(updates.shape)
-        start = Stage(axes=self.in_layout(everywhere, self.root), **self.common(everywhere, self.element(x, everywhere)))
+        start = Stage(
+            axes=self.in_layout(everywhere, self.root), **self.common(everywhere, self.element(x, everywhere))
+        )
         target, body = self.lookup(self.node, indices, index, self.root), self.element(updates, index)
         if (reducer := self.node.attrs["reducer"]) != "set":
             body = Apply(x.dtype, (target, body), op=reducer)

@@ -72,7 +72,9 @@ class _Writer:
         self.rows, self.columns = volume(kernel.rows), extent(kernel.column)
         self.one_pass = symbolic.at_most(extent(kernel.depth[0]), tiling.block_depth)
         # Sums wait here between the blocks of the depth, and for a long epilogue.
-        self.waiting = frame.scratch((tiling.rows if self.one_pass else tiling.block_rows) * tiling.width * self.dtype.size)
+        self.waiting = frame.scratch(
+            (tiling.rows if self.one_pass else tiling.block_rows) * tiling.width * self.dtype.size
+        )
         self.ahead = self.e.variable(self.waiting)  # the next weights to prefetch
         self.pace = self.e.index(0)
 
@@ -82,7 +84,9 @@ class _Writer:
         panel = Symbol.index("panel", symbolic.ceil_div(self.columns, tiling.width))
         units = (*kernel.batch, block, panel)
         each = symbolic.minimum(self.rows, tiling.block_rows) * tiling.vectors
-        begin, end = self.frame.share(volume(units), each * (volume(kernel.depth) // 2 + cycles(walk([kernel.body])) + 2))
+        begin, end = self.frame.share(
+            volume(units), each * (volume(kernel.depth) // 2 + cycles(walk([kernel.body])) + 2)
+        )
         with e.loop(begin, end) as unit:
             scope = scope.unflattened(units, unit)
             top = scope.indices[block] * scope.index(tiling.block_rows)
@@ -106,9 +110,13 @@ class _Writer:
         most, block = self.tiling.rows, self.tiling.block_rows
         if not isinstance(self.rows, int) or not isinstance(block, int):
             return list(range(most, 0, -1))
-        return sorted({*tile_heights(min(block, self.rows), most), *tile_heights(self.rows % block, most)}, reverse=True)
+        return sorted(
+            {*tile_heights(min(block, self.rows), most), *tile_heights(self.rows % block, most)}, reverse=True
+        )
 
-    def write_tiles(self, scope: Scope, rows: tuple[Val, Val], column: Val, depth: tuple[Val, Val], weights: Ptr) -> None:
+    def write_tiles(
+        self, scope: Scope, rows: tuple[Val, Val], column: Val, depth: tuple[Val, Val], weights: Ptr
+    ) -> None:
         """One pass of a block of rows over one block of a panel."""
         e, most, width, (top, bottom) = self.e, self.tiling.rows, self.tiling.width, rows
         tiles, row = (bottom - top + (most - 1)) // most, e.variable(top)

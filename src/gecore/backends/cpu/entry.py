@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
@@ -102,7 +103,7 @@ class _Writer:
                 raise GeError(f"the model needs a size of {dim}, which is too large")
             return e.index(dim)
         risky = max(map(abs, symbolic.bounds(dim))) >= 1 << 62 or any(
-            abs(factor) * symbolic.product(max(-atom.lo, atom.hi) for atom in monomial) >= 1 << 62
+            abs(factor) * math.prod(max(-atom.lo, atom.hi) for atom in monomial) >= 1 << 62
             for monomial, factor in symbolic.terms_of(dim).items()
         )
         result, overflows = e.index(0), []
@@ -192,7 +193,10 @@ class _Writer:
             data = e.load_ptr(e.load_ptr(self.word(_Word.INPUTS)).at(2 * number, I64))
             default = self.graph.defaults.get(value.name)
             if default is not None:
-                data, left_out = e.select(e.is_null(data), self.weight(self.library.weights.plain(default)), data), e.is_null(data)
+                data, left_out = (
+                    e.select(e.is_null(data), self.weight(self.library.weights.plain(default)), data),
+                    e.is_null(data),
+                )
             self.pointers[buffer] = data
             for axis, dim in enumerate(value.shape):
                 if (symbol := symbolic.as_symbol(dim)) is None:
@@ -250,10 +254,16 @@ class _Writer:
 
     def check(self, need: Requirement) -> None:
         left, right = self.size(need.left), self.size(need.right)
-        sides = [f"{literal_text(str(dim))} is {{{i}}}" for i, dim in enumerate((need.left, need.right)) if not isinstance(dim, int)]
+        sides = [
+            f"{literal_text(str(dim))} is {{{i}}}"
+            for i, dim in enumerate((need.left, need.right))
+            if not isinstance(dim, int)
+        ]
         verb = "equal" if need.relation == "==" else "be at most"
         rule = literal_text(f"{need.reason}: {need.left} must {verb} {need.right}")
-        self.fail_if(left.ne(right) if need.relation == "==" else left > right, f"{rule}, but {' and '.join(sides)}", left, right)
+        self.fail_if(
+            left.ne(right) if need.relation == "==" else left > right, f"{rule}, but {' and '.join(sides)}", left, right
+        )
 
     def bind(self, step: Bind) -> None:
         self.stop_on_fault()
@@ -309,7 +319,9 @@ class _Writer:
         for symbol, dim in new:
             size = self.size(dim)
             if not symbolic.at_most(dim, symbol.hi):
-                self.fail_if(size > symbol.hi, f"node '{literal_text(name)}': a size has grown to {{0}}, past {symbol.hi}", size)
+                self.fail_if(
+                    size > symbol.hi, f"node '{literal_text(name)}': a size has grown to {{0}}, past {symbol.hi}", size
+                )
             sizes[symbol].set(size)
 
     def branch(self, step: Branch) -> None:

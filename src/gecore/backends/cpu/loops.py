@@ -66,7 +66,10 @@ def _write_in_blocks(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol
 
 
 def _cycles(stage: Stage, vectors: _Vectors, axes: Axes) -> Dim:
-    steps = [symbolic.ceil_div(extent(a), vectors.widths[-1]) if a == vectors.axis else extent(a) for a in axes + stage.reduced]
+    steps = [
+        symbolic.ceil_div(extent(a), vectors.widths[-1]) if a == vectors.axis else extent(a)
+        for a in axes + stage.reduced
+    ]
     return symbolic.product(steps) * cycles(stage.inputs) + (16 if stage.reduced else 2)
 
 
@@ -94,7 +97,9 @@ def _shared_loops(scope: Scope, axes: Axes, cycles_each: Dim) -> Iterator[Scope]
 def _choose_vectors(stage: Stage, target: Target) -> _Vectors:
     """The axis along which the stage takes the fewest steps, counting a load of scattered lanes as one step each."""
     elements = [*stage.inputs, stage.target]
-    lanes = target.vector_bytes // max(4, min(element.dtype.size for element in elements if element.dims or element.operands))
+    lanes = target.vector_bytes // max(
+        4, min(element.dtype.size for element in elements if element.dims or element.operands)
+    )
     terms = list(walk([stage.term])) if stage.term is not None else []
     finishing = [*walk([stage.body]), stage.target]
 
@@ -117,7 +122,9 @@ def _choose_vectors(stage: Stage, target: Target) -> _Vectors:
     while lanes > 2 and symbolic.at_most(extent(axis), lanes // 2):
         lanes //= 2
     chained = bool(stage.reduced) and cycles(terms) < 12 and not any(_is_scattered(x, axis, lanes) for x in elements)
-    return _Vectors(axis, (lanes * _CHAINS, lanes) if chained and typical(extent(axis)) >= lanes * _CHAINS else (lanes,))
+    return _Vectors(
+        axis, (lanes * _CHAINS, lanes) if chained and typical(extent(axis)) >= lanes * _CHAINS else (lanes,)
+    )
 
 
 def _is_scattered(element: Element, axis: Symbol, lanes: int) -> bool:

@@ -114,4 +114,6 @@ class _Writer:
             x = e.convert(x, self.dtype)
             for step, t in pairs:
                 total = totals[step].get()
-                totals[step].set(e.fma(x, weights[t], total) if weights else elementwise.apply(e, kernel.reducer, total, x))
+                totals[step].set(
+                    e.fma(x, weights[t], total) if weights else elementwise.apply(e, kernel.reducer, total, x)
+                )
