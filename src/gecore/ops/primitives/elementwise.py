@@ -184,7 +184,9 @@ def _remainder(a: Array, b: Array) -> Any:
 
 def _power(a: Array, b: Array) -> Any:
     if not DType.of(a.dtype).is_integer:
-        return np.power(a.astype(np.float64), b.astype(np.float64))
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        # For a single exponent of 0.5 NumPy takes a square root, which differs from C's pow at -inf and -0.0.
+        return np.power(np.where((b == 0.5) & (np.isinf(a) | (a == 0)), np.abs(a), a), b)
     result = np.power(a, np.where(b < 0, b & 1, b))
     return np.where((b < 0) & (np.abs(a) != 1), 0, result)
 
