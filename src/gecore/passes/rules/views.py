@@ -13,7 +13,7 @@ from gecore.passes.patterns import Declined, op, rule
 from gecore.passes.rules.helpers import ELEMENTWISE, again, content, made_by, without_ones
 
 # Limits on what one rewrite looks at, which keep the engine linear.
-MAX_CONCAT_PARTS = 256
+MAX_PARTS_SEARCHED = 256
 MAX_NODES_BETWEEN_TRANSPOSES = 32
 
 
@@ -125,7 +125,7 @@ def slice_one_part(node: Node, joined: Node) -> Value | Declined:
     """slice(concat(a, b)) = slice(b), where it reads b alone."""
     axis, starts = joined.attrs["axis"], list(node.attrs["starts"])
     reach = (node.output.shape[axis] - 1) * node.attrs["steps"][axis]
-    for part in joined.operands[:MAX_CONCAT_PARTS]:
+    for part in joined.operands[:MAX_PARTS_SEARCHED]:
         if _inside(starts[axis], starts[axis] + reach, part.shape[axis], node.attrs["steps"][axis]):
             if not _same_but_along(axis, part, joined.output):
                 return Declined("the part's other sizes are equal only by a requirement")
@@ -146,16 +146,24 @@ def _same_but_along(axis: int, a: Value, b: Value) -> bool:
     return a.shape[:axis] == b.shape[:axis] and a.shape[axis + 1 :] == b.shape[axis + 1 :]
 
 
-@rule(op(p.concat))
+def _is_nested(concat: Node) -> bool:
+    """Whether its only reader joins along the same axis. Leaving the work to the outermost keeps it linear."""
+    if len(concat.output.uses) != 1:
+        return False
+    ((reader, _),) = concat.output.uses
+    return reader.op == p.concat.key and reader.attrs["axis"] == concat.attrs["axis"]
+
+
+@rule(op(p.concat, where=lambda node: not _is_nested(node)))
 def flatten_concat(node: Node) -> Value | Declined:
     """concat(concat(a, b), empty, c) = concat(a, b, c), and concat(a) = a."""
     axis = node.attrs["axis"]
     parts: list[Value] = []
-    for part in node.operands:
-        inner = made_by(part, p.concat)
-        nested = inner and inner.attrs["axis"] == axis and len(part.uses) == 1
-        if inner and nested and len(inner.inputs) + len(node.inputs) <= MAX_CONCAT_PARTS:
-            parts += inner.operands
+    pending = node.operands[::-1]
+    while pending:
+        part = pending.pop()
+        if (inner := made_by(part, p.concat)) and _is_nested(inner):
+            pending += inner.operands[::-1]
         elif part.shape[axis] != 0:
             parts.append(part)
     if not parts or (len(parts) > 1 and parts == node.operands):
