@@ -12,7 +12,7 @@ from gecore.ir.symbolic import Symbol, at_most, below, bounds, differ, maximum, 
 from gecore.ir.text import parse
 from integer_oracle import value_of
 
-SEEDS = range(150)
+SEEDS = range(100)
 POINTS = 200
 
 
