@@ -1,0 +1,90 @@
+"""Compiles a machine-learning model to one file of native code, and runs it.
+
+    model = ge.compile("model.onnx", input_shape="image:1~8,3,224,224")
+    [logits] = model.run({"image": images})
+    model.save("model.om")
+    model = ge.load("model.om")
+
+Importing this package, loading a model and running it leave the compiler, LLVM and onnx unimported.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from gecore.errors import GeError
+from gecore.runtime.image import TensorSpec
+from gecore.runtime.model import Model, Summary, load
+
+if TYPE_CHECKING:
+    import os
+    from collections.abc import Mapping, Sequence
+    from typing import SupportsIndex
+
+    import numpy.typing as npt
+    import onnx
+
+    from ge import onnx_backend as onnx_backend
+
+    _Size = SupportsIndex | str | Sequence[SupportsIndex | None] | None
+
+__version__ = "0.1.0"
+__all__ = ["GeError", "Model", "Summary", "TensorSpec", "__version__", "compile", "load"]
+
+
+def compile(
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    input_shape: str | Mapping[str, Sequence[_Size]] | None = None,
+    dynamic_dims: str | Sequence[Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+    constants: Mapping[str, npt.ArrayLike] | None = None,
+    precision: str | None = None,
+    target: str = "native",
+    streams: int | None = None,
+    reuse_memory: bool = True,
+    cache: bool = True,
+    *,
+    dynamic_batch_size: str | Sequence[int] | None = None,
+    dynamic_image_size: str | Sequence[Sequence[int]] | None = None,
+) -> Model:
+    """Compiles an ONNX model to native code. Raises GeError for any fault in the model or the options.
+
+    Args:
+        source: a path, the bytes of a file, or a ModelProto.
+        input_shape: as in "x:8~20,3,5,-1;y:4" or {"x": ((8, 20), 3, 5, -1), "y": (4,)}. A range includes both ends,
+            and -1 is any size. Inputs that are not listed keep the shapes that the model declares.
+        dynamic_dims: 2 to 100 gears, as in "1,16;8,128", each with one number for every -1 of `input_shape`.
+            The model then takes only these shapes, and has code specialised for each.
+        outputs: the names of the tensors to return, in place of the model's outputs.
+        constants: inputs that are fixed at compile time.
+        precision: None computes in the model's own types. "bf16" has no effect in this release.
+        target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
+        streams: None or 1. More have no effect in this release.
+        reuse_memory: whether tensors that are never alive together share their bytes.
+        cache: whether to look for the result on disk, and to keep it there.
+        dynamic_batch_size: gears for axis 0, as in "1,4,8".
+        dynamic_image_size: gears for height and width, as in "224,224;448,448".
+    """
+    from ge import _compilation, _options
+    from gecore.frontends.gears import shapes_of_gears
+    from gecore.frontends.input_shapes import read_input_shapes
+
+    options = _options.Options(
+        gears=shapes_of_gears(read_input_shapes(input_shape), dynamic_dims, dynamic_batch_size, dynamic_image_size),
+        target=_options.read_target(target),
+        outputs=_options.read_outputs(outputs),
+        constants=_options.read_constants(constants),
+        reuse_memory=_options.read_switch("reuse_memory", reuse_memory),
+    )
+    _options.check_precision(precision)
+    _options.check_streams(streams)
+    return _compilation.compile_source(source, options, _options.read_switch("cache", cache))
+
+
+if not TYPE_CHECKING:  # or else type checkers would accept any name in this module
+
+    def __getattr__(name: str) -> object:
+        if name == "onnx_backend":
+            return importlib.import_module("ge.onnx_backend")
+        raise AttributeError(f"module 'ge' has no attribute {name!r}")

@@ -1,0 +1,72 @@
+"""From a source and options to a model, by way of the cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+
+from onnx import ModelProto
+
+from ge._files import is_compiled
+from ge._options import Options
+from ge._progress import terminal_progress
+from gecore import cache
+from gecore.compiler import Progress, compile_graphs
+from gecore.errors import GeError
+from gecore.frontends import onnx
+from gecore.frontends.input_shapes import apply_input_shapes
+from gecore.frontends.onnx.digest import content_digest
+from gecore.ir.graph import Graph
+from gecore.runtime.image import MAGIC, Image
+from gecore.runtime.model import Model
+
+
+def compile_source(source: object, options: Options, use_cache: bool) -> Model:
+    """What `ge.compile` does, once its options are checked."""
+    try:
+        with terminal_progress() as progress:
+            model = read_source(source)
+            digest = content_digest(model) if use_cache else None
+            if digest is None:
+                return Model.from_image(_compile(model, options, progress))
+            key = cache.key_of(digest, options.identity())
+            if (compiled := cache.fetch(key)) is None:
+                image = _compile(model, options, progress)
+                compiled = Model.from_image(dataclasses.replace(image, info=image.info | {"cache_key": key}))
+                cache.store(key, compiled)
+            return compiled
+    except MemoryError:
+        raise GeError("there is not enough memory to compile the model") from None
+
+
+def read_source(source: object) -> onnx.Model:
+    """The parsed model."""
+    if isinstance(source, str | os.PathLike):
+        source = os.fsdecode(source)
+        if "\0" in source:
+            raise GeError(f"cannot open {source!r}: a path cannot hold a null character")
+        if is_compiled(source):
+            raise GeError(f"'{source}' is already compiled (an .om): load it with ge.load")
+    elif isinstance(source, bytes | bytearray | memoryview):
+        if bytes(source[: len(MAGIC)]) == MAGIC:
+            raise GeError("the data is already compiled (an .om): load it with ge.load")
+    elif not isinstance(source, ModelProto):
+        kind = f"{type(source).__module__}.{type(source).__qualname__}".removeprefix("builtins.")
+        raise GeError(f"cannot compile a {kind}: give an ONNX model, as a path, bytes or an onnx.ModelProto")
+    return onnx.read_model(source)
+
+
+def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:
+    declared = onnx.declared_inputs(model)
+    graphs: list[Graph] = []
+    for gear in options.gears:
+        progress("reading the model", len(graphs), len(options.gears))
+        shapes = apply_input_shapes(gear, declared)
+        try:
+            graphs.append(onnx.to_graph(model, shapes, options.constants, options.outputs))
+        except GeError as error:
+            if len(options.gears) > 1:
+                shown = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
+                error.args = (f'in the gear "{shown}": {error}',)
+            raise
+    return compile_graphs(graphs, options.target, reuse_memory=options.reuse_memory, progress=progress)

@@ -1,0 +1,96 @@
+"""The options of `ge.compile`, checked and put into one form."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from gecore.backends.cpu.target import Target, resolve_target
+from gecore.errors import GeError
+from gecore.frontends.input_shapes import InputShapes, as_list, is_integer
+from gecore.ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that decides what a model compiles to, besides the model and the compiler."""
+
+    gears: list[InputShapes]  # just one, without gears
+    target: Target
+    outputs: list[str] | None = None
+    constants: dict[str, Array] = field(default_factory=dict)
+    reuse_memory: bool = True
+
+    def identity(self) -> dict[str, object]:
+        """The options in a form whose `repr` leaves nothing out."""
+        constants = {
+            name: (str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+            for name, array in sorted(self.constants.items())
+        }
+        return {option.name: getattr(self, option.name) for option in fields(self)} | {"constants": constants}
+
+
+def read_target(target: object) -> Target:
+    if not isinstance(target, str):
+        raise GeError(f'target must be a name such as "native" or "x86-64-v3", not {target!r}')
+    if target.partition(":")[0] == "cuda":
+        raise GeError(f'the target {target!r} is not available yet: this release compiles for CPUs, as in "native"')
+    return resolve_target(target)
+
+
+def read_outputs(outputs: object) -> list[str] | None:
+    if outputs is None:
+        return None
+    names = [outputs] if isinstance(outputs, str) else as_list(outputs)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise GeError(f"outputs must list the names of one or more tensors, not {outputs!r}")
+    return list(map(str, names))
+
+
+def read_constants(constants: object) -> dict[str, Array]:
+    if constants is None:
+        return {}
+    if not isinstance(constants, Mapping) or not all(isinstance(name, str) for name in constants):
+        raise GeError("constants must be a dict from names of inputs to arrays")
+    return {name: _read_constant(name, value) for name, value in constants.items()}
+
+
+def _read_constant(name: str, value: object) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise GeError(f"the constant for '{name}' is not an array: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise GeError(f"the constant for '{name}' must hold numbers, not {array.dtype}")
+    return array
+
+
+def read_switch(option: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise GeError(f"{option} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_precision(precision: object) -> None:
+    if precision is None:
+        return
+    if not isinstance(precision, str) or precision != "bf16":
+        raise GeError(f'precision must be None, for the model\'s own types, or "bf16", not {precision!r}')
+    _warn('precision="bf16" has no effect in this release: the model computes in its own types')
+
+
+def check_streams(streams: object) -> None:
+    if streams is None:
+        return
+    if not is_integer(streams) or streams < 1:
+        raise GeError(f"streams must be None or a whole number from 1, not {streams!r}")
+    if streams > 1:
+        _warn(f"streams={streams} has no effect in this release: the model runs as one stream, on all threads")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)  # at the call of ge.compile

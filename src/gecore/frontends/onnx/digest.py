@@ -1,0 +1,51 @@
+"""A hash of all that a model holds."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+import onnx
+from google.protobuf.message import EncodeError
+
+from gecore.errors import GeError
+from gecore.frontends.onnx.files import Model
+from gecore.frontends.onnx.tensors import TensorReader
+
+
+def content_digest(model: Model) -> str | None:
+    """The hash of the model and its external data. None if some of it cannot be read, or is too large to encode."""
+    reader = TensorReader(model.path)
+    try:
+        digest = hashlib.sha256(model.proto.SerializeToString(deterministic=True))
+        for tensor in _model_tensors(model.proto):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                digest.update(reader.read(tensor).reshape(-1).view("uint8").data)
+    except (EncodeError, ValueError, GeError):
+        return None
+    return digest.hexdigest()
+
+
+def _model_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from _graph_tensors(model.graph)
+    for function in model.functions:
+        yield from _attribute_tensors(function.attribute_proto)
+        for node in function.node:
+            yield from _attribute_tensors(node.attribute)
+
+
+def _graph_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from _attribute_tensors(node.attribute)
+
+
+def _attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in attributes:
+        yield from (attribute.t, *attribute.tensors)
+        for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+            yield from (sparse.values, sparse.indices)
+        for graph in (attribute.g, *attribute.graphs):
+            yield from _graph_tensors(graph)
