@@ -11,6 +11,7 @@ from gecore.ops import (
     primitives,
     products,
     reductions,
+    resize,
     searching,
     shapes,
     slicing,
@@ -18,5 +19,5 @@ from gecore.ops import (
 
 __all__ = [
     "activations", "arithmetic", "convolution", "indexing", "normalisation", "onnx", "pooling", "primitives",
-    "products", "reductions", "searching", "shapes", "slicing",
+    "products", "reductions", "resize", "searching", "shapes", "slicing",
 ]  # fmt: skip

@@ -143,4 +143,7 @@ def LogSoftmaxV2(logits: Value, *, axes: Sequence[int] = (-1,)) -> Value:
     """The logarithm of the softmax."""
     axes = axes_of(axes, logits.rank)
     shifted = _below_maximum(logits, axes)
-    return cast(shifted - p.log(reduce(p.exp(shifted), "add", axes)), logits.dtype)
+    # The maximum's own 1 stays out of the sum, where it would round away all that a confident answer lacks.
+    is_maximum = p.eq(shifted, 0)
+    ties = reduce(cast(is_maximum, shifted.dtype), "add", axes) - 1
+    return cast(shifted - p.log1p(reduce(p.select(is_maximum, 0, p.exp(shifted)), "add", axes) + ties), logits.dtype)

@@ -11,7 +11,7 @@ from gecore.ir.symbolic import Dim, product
 from gecore.ir.types import show_shape
 from gecore.ops import primitives as p
 from gecore.ops.declaration import require
-from gecore.ops.known import ints_of
+from gecore.ops.known import dims_of, ints_of, parts_of
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -64,6 +64,16 @@ def scalar_of(x: Value, role: str) -> Value:
 def int_of(x: Value, role: str) -> int:
     """The only element of a tensor that decides a rank or an axis."""
     return ints_of(scalar_of(x, role), role)[0]
+
+
+def entries_of(x: Value, role: str) -> list[Dim | Value]:
+    """The elements of an integer tensor: as dimensions where they are known, and otherwise as int64 scalars."""
+    if x.known is not None or not x.dtype.is_integer:
+        return list(dims_of(x, role))
+    if parts := parts_of(x):
+        return [entry for part in parts for entry in entries_of(part, role)]
+    vector = flattened(cast(x, DType.I64))
+    return [pick(vector, 0, place) for place in range(static_size(vector.shape[0], f"the length of {role}"))]
 
 
 def is_number(x: Value, number: float) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Sequence
 
 from gecore.errors import GeError
 from gecore.ir import symbolic
@@ -17,6 +17,7 @@ from gecore.ops.arrays import (
     check_choice,
     check_rank,
     conform,
+    full,
     int_of,
     pick,
     places,
@@ -25,19 +26,23 @@ from gecore.ops.arrays import (
     slice_axis,
     static_size,
     take,
+    widened,
     with_axes,
     without_axes,
 )
 from gecore.ops.declaration import operator, require
 from gecore.ops.known import dims_of
 
-_REDUCERS: dict[str, p.Reducer | Literal["set"]] = {
-    "none": "set",
-    "add": "add",
-    "mul": "mul",
-    "max": "max",
-    "min": "min",
-}
+_REDUCERS: dict[str, p.Reducer] = {"add": "add", "mul": "mul", "max": "max", "min": "min"}
+
+
+def _scatter(x: Value, updates: Value, indices: Sequence[Value], axes: Sequence[int], reduction: str) -> Value:
+    check_choice("reduction", reduction, ("none", *_REDUCERS, "mean"))
+    if reduction != "mean":
+        return p.scatter(x, updates, indices, axes=axes, reducer=_REDUCERS.get(reduction, "set"))
+    wide = widened(x).dtype if x.dtype.is_float else DType.I64
+    sums = _scatter(cast(x, wide), cast(updates, wide), indices, axes, "add")
+    return cast(sums / _scatter(full(x.shape, 1, wide), full(updates.shape, 1, wide), indices, axes, "add"), x.dtype)
 
 
 def _tuple_length(x: Value, indices: Value, batch_dims: int = 0) -> int:
@@ -61,14 +66,13 @@ def gather_nd(x: Value, indices: Value, batch_dims: int) -> Value:
 
 def scatter_nd(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
     """x, with the updates put or combined into the parts that the rows of the indices address."""
-    check_choice("reduction", reduction, _REDUCERS)
     length = _tuple_length(x, indices)
     count, part = symbolic.product(indices.shape[:-1]), x.shape[length:]
     updates = conform(updates, (*indices.shape[:-1], *part), "the updates")
     rows = reshape(as_indices(indices), (count, length))
     columns = [along(pick(rows, 1, column), 0, x.rank) for column in range(length)]
     updates = reshape(updates, (count, *[1] * (length - 1), *part))
-    return p.scatter(x, updates, columns, axes=list(range(length)), reducer=_REDUCERS[reduction])
+    return _scatter(x, updates, columns, list(range(length)), reduction)
 
 
 def triangle(x: Value, diagonal: Operand, upper: bool) -> Value:
@@ -125,11 +129,9 @@ def GatherNd(x: Value, indices: Value, *, negative_index_support: bool = False) 
 @operator()
 def ScatterElements(data: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
     """The data, with each update put or combined in at the same place but for one axis."""
-    check_choice("reduction", reduction, _REDUCERS)
     check_rank(indices, "the indices", data.rank, data.rank)
     updates = conform(updates, indices.shape, "the updates")
-    axes = [axis_of(axis, data.rank)]
-    return p.scatter(data, updates, [as_indices(indices)], axes=axes, reducer=_REDUCERS[reduction])
+    return _scatter(data, updates, [as_indices(indices)], [axis_of(axis, data.rank)], reduction)
 
 
 @operator()

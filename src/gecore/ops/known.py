@@ -25,6 +25,19 @@ def ints_of(x: Value, role: str) -> list[int]:
     return [int(item) for item in x.constant.flat]
 
 
+def parts_of(x: Value) -> list[Value]:
+    """The tensors whose elements, one after another, are those of the integer tensor x, if it was put together.
+
+    A shape in which one size depends on data is not known as a whole, but its other parts are.
+    """
+    node = x.producer
+    if node is None:
+        return []
+    joins = node.op == p.concat.key and node.attrs["axis"] == 0
+    widens = node.op == p.cast.key and (node.operands[0].dtype, x.dtype) == (DType.I32, DType.I64)
+    return node.operands if joins or widens or node.op == p.reshape.key else []
+
+
 def dims_of(x: Value, role: str, lo: int = 0, hi: int = DIM_LIMIT) -> list[Dim]:
     """The elements of an integer tensor as dimensions.
 
@@ -34,6 +47,8 @@ def dims_of(x: Value, role: str, lo: int = 0, hi: int = DIM_LIMIT) -> list[Dim]:
         raise GeError(f"{role} must be integers, not {x.dtype}")
     if x.known is not None:
         return list(x.known.ravel().tolist())
+    if parts := parts_of(x):
+        return [size for part in parts for size in dims_of(part, role, lo, hi)]
     count, active = x.type.size, builder()
     if not isinstance(count, int):
         raise GeError(f"the length of {role} must be known at compile time, but is {count}")

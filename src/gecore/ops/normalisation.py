@@ -32,7 +32,8 @@ def _scaled(x: Value, gamma: Value, beta: Value, dtype: DType) -> Value:
     return cast(x * gamma + beta, dtype)
 
 
-def _scaled_channels(x: Value, gamma: Value, beta: Value, axis: int, dtype: DType) -> Value:
+def scale_channels(x: Value, gamma: Value, beta: Value, axis: int, dtype: DType) -> Value:
+    """x times one gamma and plus one beta for each place along an axis, in this type."""
     return _scaled(x, per_channel(gamma, x, axis, "the scale"), per_channel(beta, x, axis, "the offset"), dtype)
 
 
@@ -65,7 +66,7 @@ def BatchNorm(
                 new * exponential_avg_factor + cast(old, new.dtype) * (1 - exponential_avg_factor)
                 for new, old in zip(reported, (mean, variance), strict=True)
             ]
-        return _scaled_channels(y, scale, offset, axis, x.dtype), *reported, centre, spread, dummy
+        return scale_channels(y, scale, offset, axis, x.dtype), *reported, centre, spread, dummy
     if mean is None or variance is None:
         raise GeError("outside training, BatchNorm needs a mean and a variance")
     wide = widened(x)
@@ -114,7 +115,7 @@ def GroupNorm(
     groups = reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     y, *statistics = standardise(groups, range(2, groups.rank), eps)
     mean, variance = (cast(reshape(statistic, groups.shape[:2]), x.dtype) for statistic in statistics)
-    return _scaled_channels(reshape(y, x.shape), gamma, beta, 1, x.dtype), mean, variance
+    return scale_channels(reshape(y, x.shape), gamma, beta, 1, x.dtype), mean, variance
 
 
 @operator("y mean variance")
@@ -125,4 +126,4 @@ def InstanceNorm(
     check_rank(x, "the input", 2)
     axis = channel_axis(data_format, x.rank)
     y, mean, variance = standardise(x, [other for other in range(1, x.rank) if other != axis], epsilon)
-    return _scaled_channels(y, gamma, beta, axis, x.dtype), cast(mean, x.dtype), cast(variance, x.dtype)
+    return scale_channels(y, gamma, beta, axis, x.dtype), cast(mean, x.dtype), cast(variance, x.dtype)

@@ -20,12 +20,14 @@ from gecore.ops.arrays import (
     cast,
     check_length,
     check_rank,
+    entries_of,
+    flattened,
     full,
     is_number,
+    pick,
     reduce,
     reshape,
     scalar_of,
-    static_size,
     transpose,
     widened,
     with_axes,
@@ -79,6 +81,17 @@ def Fill(dims: Value, value: Value) -> Value:
     return broadcast_to(scalar_of(value, "the value"), dims_of(dims, "the shape"))
 
 
+def _as_integer(x: Value) -> Value | None:
+    """A scalar as int64, if it is known to be whole. Exporters cast a length to float to count up to it."""
+    if not x.dtype.is_float:
+        return cast(x, DType.I64)
+    if x.constant is not None:
+        return cast(x, DType.I64) if float(x.constant).is_integer() and abs(float(x.constant)) < 2**53 else None
+    is_cast = x.producer is not None and x.producer.op == p.cast.key
+    source = x.producer.operands[0] if x.producer and is_cast else None
+    return cast(source, DType.I64) if source and source.dtype.is_integer else None
+
+
 @operator()
 def Range(start: Value, limit: Value, delta: Value, *, is_closed: bool = False) -> Value:
     """start, start + delta and so on, up to the limit, which only a closed range includes."""
@@ -91,19 +104,19 @@ def Range(start: Value, limit: Value, delta: Value, *, is_closed: bool = False) 
     )
     if is_number(delta, 0):
         raise GeError("the step of a range cannot be 0")
-    span = limit - start
-    if dtype.is_float:
-        steps = cast(span, DType.F64) / cast(delta, DType.F64)
-        count = cast(p.maximum(p.floor(steps) + 1 if is_closed else p.ceil(steps), 0), DType.I64)
+    first, last, step = map(_as_integer, (start, limit, delta))
+    if first and last and step:
+        span, stride = p.select(step < 0, first - last, last - first), p.abs_(step)
+        count = (p.maximum(span + int(is_closed), 0) + (stride - 1)) / stride
     else:
-        stride = p.abs_(delta)
-        count = (p.maximum(p.select(delta < 0, -span, span) + int(is_closed), 0) + (stride - 1)) / stride
+        steps = cast(limit - start, DType.F64) / cast(delta, DType.F64)
+        count = cast(p.maximum(p.floor(steps) + 1 if is_closed else p.ceil(steps), 0), DType.I64)
     values = cast(p.iota(size=dims_of(count, "the length of a range")[0]), start.dtype)
     values = values if is_number(delta, 1) else values * delta
     return cast(values if is_number(start, 0) else values + start, dtype)
 
 
-def _known_shape(old: Sequence[Dim], wanted: Sequence[Dim], allowzero: bool) -> list[Dim]:
+def _resolved(old: Sequence[Dim], wanted: Sequence[Dim], allowzero: bool) -> list[Dim]:
     reason = f"cannot reshape {show_shape(tuple(old))} to {show_shape(tuple(wanted))}"
     if wanted.count(-1) > 1 or (not allowzero and 0 in wanted[len(old) :]):
         raise GeError(reason)
@@ -116,14 +129,22 @@ def _known_shape(old: Sequence[Dim], wanted: Sequence[Dim], allowzero: bool) -> 
     return sizes
 
 
-def _computed_shape(old: Sequence[Dim], wanted: Value, allowzero: bool) -> list[Dim]:
-    count = static_size(wanted.type.size, "the length of the shape")
-    sizes = reshape(cast(wanted, DType.I64), [count])
+def _wanted_sizes(old: Sequence[Dim], shape: Value, allowzero: bool) -> list[Dim]:
+    """The entries of a shape. Those that depend on data have their 0 and -1 resolved before they become symbols."""
+    entries = entries_of(shape, "the shape")
+    known = [entry for entry in entries if not isinstance(entry, Value)]
+    if len(known) == len(entries):
+        return known
+    sizes = flattened(cast(shape, DType.I64))
     if not allowzero:
-        sizes = p.select(p.eq(sizes, 0), tensor_of([*old, *[0] * count][:count]), sizes)
-    is_open = p.eq(sizes, -1)
-    rest = p.div(product(old), reduce(p.select(is_open, 1, sizes), "mul", [0]))
-    return dims_of(p.select(is_open, rest, sizes), "the shape")
+        sizes = p.select(p.eq(sizes, 0), tensor_of([*old, *[0] * len(entries)][: len(entries)]), sizes)
+    if -1 not in known:
+        is_open = p.eq(sizes, -1)
+        sizes = p.select(is_open, p.div(product(old), reduce(p.select(is_open, 1, sizes), "mul", [0])), sizes)
+    return [
+        dims_of(pick(sizes, 0, place), "the shape")[0] if isinstance(entry, Value) else entry
+        for place, entry in enumerate(entries)
+    ]
 
 
 @operator()
@@ -134,17 +155,12 @@ def Reshape(x: Value, shape: Value, *, axis: int = 0, num_axes: int = -1, allowz
     from symbolic dimensions stands for itself, even where it comes to 0 or -1.
     """
     check_rank(shape, "the shape", 0, 1)
-    if not shape.dtype.is_integer:
-        raise GeError(f"the shape must be integers, not {shape.dtype}")
     first = axis_of(axis, x.rank + 1)
     end = x.rank if num_axes == -1 else first + num_axes
     if not first <= end <= x.rank:
         raise GeError(f"{x.type} has no {num_axes} axes from axis {axis} on")
     old = x.shape[first:end]
-    if shape.known is None:
-        sizes = _computed_shape(old, shape, bool(allowzero))
-    else:
-        sizes = _known_shape(old, dims_of(shape, "the shape"), bool(allowzero))
+    sizes = _resolved(old, _wanted_sizes(old, shape, bool(allowzero)), bool(allowzero))
     return reshape(x, (*x.shape[:first], *sizes, *x.shape[end:]))
 
 

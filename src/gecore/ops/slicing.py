@@ -12,23 +12,19 @@ from gecore.ir.symbolic import DIM_LIMIT, Dim, at_most, maximum, minimum
 from gecore.ops import primitives as p
 from gecore.ops.arithmetic import floor_remainder
 from gecore.ops.arrays import (
-    as_indices,
     axes_of,
     axis_of,
     broadcast_to,
-    cast,
     check_choice,
     check_length,
     clamp,
     concat,
-    flattened,
+    entries_of,
     flip,
     int_of,
-    pick,
     reshape,
     scalar_of,
     slice_axis,
-    static_size,
     take,
 )
 from gecore.ops.declaration import operator, require
@@ -41,19 +37,12 @@ _FAR = 2**61
 _Bound = Dim | Value
 
 
-def _bounds_of(x: Value, role: str) -> list[_Bound]:
-    if x.known is not None:
-        return list(dims_of(x, role))
-    vector = flattened(cast(as_indices(x), DType.I64))
-    return [pick(vector, 0, place) for place in range(static_size(vector.shape[0], f"the length of {role}"))]
-
-
 def _from_start(place: Dim, extent: Dim) -> Dim:
     """A place that may count from the end, as one from the start. It may still lie outside the axis."""
     if isinstance(place, int) and abs(place) >= _FAR:
         return extent if place > 0 else -1
-    # `extent - 1` is negative only on an empty axis, where every slice is empty.
-    if at_most(0, place) or at_most(extent - 1, place):
+    # A place like `extent - 1` is negative only on an empty axis, where every slice is empty.
+    if at_most(0, place) or at_most(extent, place + 1) or at_most(extent, 2 * (place + 1)):
         return place
     return place + extent * minimum(maximum(-place, 0), 1)
 
@@ -109,9 +98,9 @@ def StridedSliceV2(
 
     Bit i of a mask makes entry i open at its beginning or its end, `...`, a new axis, or a single index.
     """
-    begins, ends = _bounds_of(begin, "the starts"), _bounds_of(end, "the ends")
+    begins, ends = entries_of(begin, "the starts"), entries_of(end, "the ends")
     count = len(begins)
-    steps = [1] * count if strides is None else _bounds_of(strides, "the steps")
+    steps = [1] * count if strides is None else entries_of(strides, "the steps")
     check_length(ends, "the ends", count)
     check_length(steps, "the steps", count)
     cuts = [entry for entry in range(count) if not (ellipsis_mask | new_axis_mask) >> entry & 1]
@@ -192,9 +181,8 @@ def SplitV(x: Value, size_splits: Value, split_dim: Value, *, num_split: int) ->
     return split(x, axis, sizes)
 
 
-def _source_places(extent: Dim, before: Dim, after: Dim, mode: str) -> Value:
-    """For each place of a padded axis, the one that it copies."""
-    place = p.iota(size=extent + before + after) - before
+def source_place(place: Value, extent: Dim, mode: str) -> Value:
+    """For places that may lie outside an axis, the ones inside that this mode of padding copies."""
     if mode == "edge":
         return clamp(place, 0, extent - 1)
     if mode == "circular":
@@ -208,7 +196,7 @@ def _source_places(extent: Dim, before: Dim, after: Dim, mode: str) -> Value:
 def _pad_with_copies(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
     extent, skip = x.shape[axis], int(mode == "reflect")
     if not at_most(1 if mode == "edge" else maximum(before, after) + skip, extent):
-        return take(x, _source_places(extent, before, after, mode), axis)
+        return take(x, source_place(p.iota(size=extent + before + after) - before, extent, mode), axis)
 
     def border(width: Dim, at_end: bool) -> Value:
         if mode == "edge":

@@ -18,6 +18,7 @@ from gecore.frontends.onnx.registry import CONVERTERS, OLDEST_OPSET, Signature, 
 from gecore.frontends.onnx.tensors import CODES, TensorReader
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Value
+from gecore.ir.symbolic import Symbol
 from gecore.ops.declaration import at_node, builder
 from gecore.ops.shapes import Const
 
@@ -115,10 +116,15 @@ class Scope:
         return f"{self.caller}/{name_of(node)}" if self.calls[-1] in self.functions else self.caller
 
     def _convert_nodes(self, nodes: Iterable[NodeProto], outputs: Sequence[str], read: set[str]) -> list[Value]:
+        # Exporters repeat NonZero for each use of a mask. As one node, all those uses share one symbolic size.
+        sized_by_data: dict[object, Sequence[Value | None]] = {}
         for node in nodes:
+            inputs, wanted = [self.values.get(name) for name in node.input], [name in read for name in node.output]
+            key = None if node.attribute or _key(node) in self.functions else (_key(node), *inputs, *wanted)
             with at_node(self._name(node), node.op_type):
-                wanted = [name in read for name in node.output]
-                results = self._convert_node(node, [self.values.get(name) for name in node.input], wanted)
+                results = sized_by_data.get(key) or self._convert_node(node, inputs, wanted)
+                if key and _symbols(results) - _symbols(inputs):
+                    sized_by_data[key] = results
                 if any(wanted[len(results) :]):
                     raise GeError(f"its output {wanted.index(True, len(results))} is not supported")
             for name, value in zip(node.output, results, strict=False):
@@ -186,6 +192,10 @@ class Scope:
             raise GeError(f"{function.name} returns its input '{missing.pop()}', which is left out")
         inner._convert_nodes(nodes, outputs, {*outputs, *(name for node in nodes for name in names_read(node))})
         return [inner.values.get(name) for name in function.output]
+
+
+def _symbols(values: Iterable[Value | None]) -> set[Symbol]:
+    return {symbol for value in values if value for symbol in value.type.symbols}
 
 
 def _needed(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:

@@ -177,6 +177,21 @@ def AveragePool(
 
 
 @operator(domain="onnx")
+def SumPool(
+    x: Value,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """The sum of each window: the heart of LpPool."""
+    return pool(x, "add", overhanging(window_of(x, kernel_shape, strides, dilations, pads, auto_pad), bool(ceil_mode)))
+
+
+@operator(domain="onnx")
 def LRN(x: Value, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int) -> Value:
     """x / (bias + alpha * mean of squares) ** beta, the mean being over `size` neighbouring channels."""
     check_rank(x, "the input", 2)

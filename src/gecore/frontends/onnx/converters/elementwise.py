@@ -13,12 +13,15 @@ from gecore.ir.graph import Value
 from gecore.ops import activations as act
 from gecore.ops import arithmetic as ge
 from gecore.ops.arrays import axis_of
+from gecore.ops.onnx import arithmetic as own
 from gecore.ops.shapes import Identity, Unsqueeze, ZerosLike
 
 same_name(ge.Add, ge.Sub, ge.Mul, ge.Pow, ge.Abs, ge.Neg, ge.Sign, ge.Sqrt, ge.Reciprocal, ge.Floor, ge.Ceil, ge.Round)
 same_name(ge.Exp, ge.Log, ge.Expm1, ge.Log1p, ge.Sin, ge.Cos, ge.Tan, ge.Erf)
 same_name(ge.Equal, ge.Less, ge.Greater, ge.BitwiseAnd, ge.BitwiseOr, ge.BitwiseXor)
 same_name(act.Relu, act.Sigmoid, act.Tanh, act.Elu, act.Softplus, act.Mish, act.HardSigmoid, act.HardSwish)
+same_name(own.Asin, own.Acos, own.Atan, own.Sinh, own.Cosh, own.Asinh, own.Acosh, own.Atanh)
+same_name(own.BitShift, own.BitwiseNot)
 converts("LessOrEqual")(ge.LessEqual)
 converts("GreaterOrEqual")(ge.GreaterEqual)
 converts("And")(ge.LogicalAnd)

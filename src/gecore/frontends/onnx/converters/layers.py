@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gecore.errors import GeError
@@ -10,14 +10,17 @@ from gecore.frontends.onnx.converters.elementwise import cast
 from gecore.frontends.onnx.converters.shapes import shape_of
 from gecore.frontends.onnx.registry import Site, constant, converts, same_name
 from gecore.frontends.onnx.tensors import dtype_of
+from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops import normalisation, pooling, products
-from gecore.ops.arithmetic import Add, Adds, Mul, Muls, Rsqrt
+from gecore.ops.arithmetic import Abs, Add, Adds, Mul, Muls, Pow, Rsqrt, TruncateDiv
 from gecore.ops.arrays import axis_of
 from gecore.ops.convolution import Conv2D, Conv2DTranspose, Conv3D, filter_sizes
 from gecore.ops.onnx import windows
+from gecore.ops.onnx.arithmetic import BatchNormalizationTraining, LpNormalization
 from gecore.ops.onnx.windows import window_of
-from gecore.ops.shapes import BroadcastTo, Fill, Squeeze, Unsqueeze, ZerosLike
+from gecore.ops.reductions import ReduceSum
+from gecore.ops.shapes import BroadcastTo, Expand, Fill, Flatten, Reshape, Squeeze, Unsqueeze, ZerosLike
 from gecore.ops.windows import Window
 
 Ints = Sequence[int]
@@ -27,12 +30,17 @@ converts("MatMul")(products.BatchMatMulV2)
 
 
 @converts("Gemm")
-def _gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
-    y = products.MatMulV2(a, b, transpose_x1=bool(transA), transpose_x2=bool(transB))
+def _gemm(
+    a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int, site: Site
+) -> Value:
+    if site.opset >= 29 and a.rank != 2 == b.rank:
+        y = products.BatchMatMulV2(a, b, adj_x1=bool(transA) and a.rank > 1, adj_x2=bool(transB))
+    else:
+        y = products.MatMulV2(a, b, transpose_x1=bool(transA), transpose_x2=bool(transB))
     y = y if alpha == 1 else Muls(y, value=alpha)
     if c is None or beta == 0:
         return y
-    if c.rank > 2:
+    if c.rank > y.rank:
         raise GeError(f"C must broadcast to the product, {y.type}, but is {c.type}")
     return Add(y, c if beta == 1 else Muls(c, value=beta))
 
@@ -149,8 +157,7 @@ def _max_pool(x: Value, *, site: Site, storage_order: int = 0, **attributes: Any
 
 
 @converts("AveragePool")
-def average_pool(x: Value, *, count_include_pad: int, **attributes: Any) -> Value:
-    """The mean of each window."""
+def _average_pool(x: Value, *, count_include_pad: int, **attributes: Any) -> Value:
     if ours := _pool_attributes(x, _POOL_DEFAULTS | attributes):
         return pooling.AvgPoolV2(x, exclusive=not count_include_pad, **ours)
     return windows.AveragePool(x, count_include_pad=count_include_pad, **attributes)
@@ -186,3 +193,53 @@ def _rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: 
         return cast(normalisation.RmsNorm(x, scale, epsilon=epsilon)[0], scale.dtype)
     ones = Fill(shape_of(x, start=axis), constant(1, x.dtype.numpy))
     return Mul(cast(normalisation.RmsNorm(x, ones, epsilon=epsilon)[0], scale.dtype), scale)
+
+
+@converts("BatchNormalization")
+def _batch_norm(
+    *inputs: Value, epsilon: float, momentum: float, training_mode: int = 0, spatial: int = 1, site: Site
+) -> Sequence[Value]:
+    x, *parameters = inputs
+    # Before opset 14, asking for the running statistics is what means training.
+    if training_mode or (site.opset < 14 and any(site.wanted[1:])):
+        return BatchNormalizationTraining(*inputs, epsilon=epsilon, momentum=momentum)
+    if spatial and x.rank > 1:
+        return normalisation.BatchNorm(*inputs, epsilon=epsilon, data_format="NCHW", is_training=False)[:1]
+    # Each element of a sample is a channel of its own.
+    vectors = [Reshape(parameter, constant([-1])) for parameter in parameters]
+    y = normalisation.BatchNorm(Flatten(x), *vectors, epsilon=epsilon, data_format="NCHW", is_training=False)[0]
+    return [Reshape(y, shape_of(x), allowzero=1)]
+
+
+@converts("GroupNormalization")
+def _group_norm(
+    x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int, stash_type: int = 1, site: Site
+) -> Value:
+    if site.opset < 21:  # one scale and one bias for each group, not for each channel
+        repeats = TruncateDiv(shape_of(x, start=1, end=2), constant(num_groups))
+        columns = (Expand(Unsqueeze(vector, axes=[1]), repeats) for vector in (scale, bias))
+        scale, bias = (Reshape(column, constant([-1])) for column in columns)
+    return normalisation.GroupNorm(x, scale, bias, num_groups=num_groups, eps=epsilon)[0]
+
+
+@converts("LpNormalization")
+def _lp_normalization(x: Value, *, axis: int, p: int) -> Value:
+    return LpNormalization(x, axis=axis, order=p)
+
+
+def _norm(x: Value, order: int, add_up: Callable[[Value], Value]) -> Value:
+    if order < 1:
+        raise GeError(f"p must be positive, not {order}")
+    wide = cast(x, DType.F32) if x.dtype.size < 4 else x
+    total = add_up(Pow(Abs(wide), constant(order, wide.dtype.numpy)))
+    return cast(Pow(total, constant(1 / order, wide.dtype.numpy)), x.dtype)
+
+
+@converts("LpPool")
+def _lp_pool(x: Value, *, p: int, **attributes: Any) -> Value:
+    return _norm(x, p, lambda powers: windows.SumPool(powers, **attributes))
+
+
+@converts("GlobalLpPool")
+def _global_lp_pool(x: Value, *, p: int) -> Value:
+    return _norm(x, p, lambda powers: ReduceSum(powers, constant(range(2, x.rank)), keep_dims=True))

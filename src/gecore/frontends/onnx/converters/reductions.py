@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gecore.frontends.onnx.registry import constant, converts
+from gecore.frontends.onnx.converters.elementwise import cast, softmax_axes
+from gecore.frontends.onnx.registry import Site, constant, converts, same_name
+from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
-from gecore.ops import arithmetic
+from gecore.ops import arithmetic, searching
 from gecore.ops import reductions as ge
+from gecore.ops.onnx.arithmetic import CumProd, ReduceL2, ReduceLogSumExp
+from gecore.ops.onnx.indexing import Hardmax, LastArgExtreme
+from gecore.ops.shapes import Unsqueeze
 
 Step = Callable[[Value], Value]
 
@@ -30,4 +35,45 @@ _reduction("ReduceMin", ge.ReduceMin)
 _reduction("ReduceProd", ge.ReduceProd)
 _reduction("ReduceL1", ge.ReduceSum, before=arithmetic.Abs)
 _reduction("ReduceSumSquare", ge.ReduceSum, before=arithmetic.Square)
-converts("CumSum")(ge.Cumsum)
+_reduction("ReduceLogSum", ge.ReduceSum, after=arithmetic.Log)
+_reduction("ReduceL2", ReduceL2)
+_reduction("ReduceLogSumExp", ReduceLogSumExp)
+same_name(CumProd)
+
+
+@converts("CumSum")
+def _cumsum(x: Value, axis: Value, *, exclusive: int, reverse: int) -> Value:
+    return ge.Cumsum(x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@converts("GlobalMaxPool")
+def _global_max_pool(x: Value) -> Value:
+    return ge.ReduceMax(x, constant(range(2, x.rank)), keep_dims=True)
+
+
+def _place_of_extreme(op_type: str, first: Callable[[Value, Value], Value]) -> None:
+    @converts(op_type)
+    def convert(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
+        largest = first is searching.ArgMaxV2
+        y = LastArgExtreme(x, axis=axis, largest=largest) if select_last_index else first(x, constant(axis))
+        return Unsqueeze(y, axes=[axis]) if keepdims else y
+
+
+_place_of_extreme("ArgMax", searching.ArgMaxV2)
+_place_of_extreme("ArgMin", searching.ArgMin)
+
+
+@converts("Hardmax")
+def _hardmax(x: Value, *, axis: int, site: Site) -> Value:
+    return Hardmax(x, axes=softmax_axes(x, axis, site))
+
+
+@converts("TopK")
+def _top_k(x: Value, k: Value, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Value, Value]:
+    values, indices = searching.TopK(x, k, sorted=bool(sorted), largest=bool(largest), dim=axis)
+    return values, cast(indices, DType.I64)
+
+
+@converts("NonZero")
+def _non_zero(x: Value) -> Value:
+    return searching.NonZero(x, transpose=True)

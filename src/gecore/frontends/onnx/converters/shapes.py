@@ -8,13 +8,17 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from gecore.errors import GeError
+from gecore.frontends.onnx.converters.elementwise import cast
 from gecore.frontends.onnx.registry import Site, constant, converts, same_name
+from gecore.frontends.onnx.tensors import dtype_of
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops import shapes as ge
 from gecore.ops import slicing
+from gecore.ops.arrays import axis_of, check_choice
+from gecore.ops.onnx import indexing
 
-same_name(ge.Identity, ge.Reshape, ge.Flatten, ge.Expand, ge.Tile)
+same_name(ge.Identity, ge.Reshape, ge.Flatten, ge.Expand, ge.Tile, indexing.DepthToSpace, indexing.SpaceToDepth)
 
 
 @converts("Constant")
@@ -83,3 +87,31 @@ def _concat(*parts: Value, axis: int) -> Value:
 @converts("Slice")
 def _slice(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
     return slicing.StridedSliceV2(x, starts, ends, axes, steps)
+
+
+@converts("Split")
+def _split(
+    x: Value, split: Value | None = None, *, axis: int, num_outputs: int | None = None, site: Site
+) -> Sequence[Value]:
+    count = len(site.wanted)
+    if split is not None and split.type.size != 0:
+        return slicing.SplitV(x, split, constant(axis), num_split=count)
+    if num_outputs not in (None, count):
+        raise GeError(f"num_outputs is {num_outputs}, but it has {count} outputs")
+    if num_outputs is None or x.shape[axis_of(axis, x.rank)] % count == 0:
+        return slicing.Split(constant(axis), x, num_split=count)
+    return indexing.Split(x, axis=axis, num_outputs=count)
+
+
+@converts("Pad")
+def _pad(x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: str) -> Value:
+    check_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
+    mode, value = "circular" if mode == "wrap" else mode, value and cast(value, x.dtype)
+    if axes is not None:
+        return indexing.Pad(x, pads, value, axes, mode=mode)
+    return slicing.PadV3(x, pads, value, mode=mode, paddings_contiguous=False)
+
+
+@converts("EyeLike")
+def _eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
+    return indexing.EyeLike(x, dtype=x.dtype if dtype is None else dtype_of(dtype), k=k)

@@ -1,0 +1,94 @@
+"""Converters of quantised operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gecore.frontends.onnx.converters.elementwise import cast
+from gecore.frontends.onnx.registry import constant, converts, same_name
+from gecore.frontends.onnx.tensors import dtype_of
+from gecore.ir.dtypes import DType
+from gecore.ir.graph import Value
+from gecore.ops.arithmetic import Add, Mul, RealDiv
+from gecore.ops.onnx import quantisation as ops
+from gecore.ops.shapes import Reshape, Unsqueeze
+
+same_name(ops.DynamicQuantizeLinear, ops.MatMulInteger)
+
+
+@converts("QuantizeLinear")
+def _quantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,  # concerns only the 8-bit floats
+) -> Value:
+    dtype = zero_point.dtype if zero_point else dtype_of(output_dtype) if output_dtype else DType.U8
+    scale = cast(scale, dtype_of(precision)) if precision else scale
+    return ops.QuantizeLinear(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
+
+
+@converts("DequantizeLinear")
+def _dequantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    return ops.DequantizeLinear(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
+
+
+@converts("ConvInteger")
+def _conv_integer(
+    x: Value,
+    w: Value,
+    x_zero_point: Value | None = None,
+    w_zero_point: Value | None = None,
+    *,
+    kernel_shape: Sequence[int] = (),
+    **attributes: Any,
+) -> Value:
+    return ops.ConvInteger(x, w, x_zero_point, w_zero_point, **attributes)
+
+
+def _requantized(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero_point: Value) -> Value:
+    factor = RealDiv(Mul(cast(a_scale, DType.F32), cast(b_scale, DType.F32)), cast(y_scale, DType.F32))
+    return _quantize(Mul(cast(sums, DType.F32), factor), constant(1, "f4"), y_zero_point)
+
+
+@converts("QLinearMatMul")
+def _q_linear_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
+) -> Value:
+    if a_scale.rank == 1 and min(a.rank, b.rank) > 1:
+        a_scale = Unsqueeze(a_scale, axes=[1])
+    return _requantized(ops.MatMulInteger(a, b, a_zero, b_zero), a_scale, b_scale, y_scale, y_zero)
+
+
+@converts("QLinearConv")
+def _q_linear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    sums = _conv_integer(x, w, x_zero, w_zero, **attributes)
+    channels = constant([-1, *[1] * (x.rank - 2)])
+    sums = Add(sums, Reshape(bias, channels)) if bias else sums
+    return _requantized(sums, x_scale, Reshape(w_scale, channels), y_scale, y_zero)

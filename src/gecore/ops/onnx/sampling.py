@@ -1,0 +1,146 @@
+"""ONNX's operators that read an image between its pixels."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from gecore.ir.dtypes import DType
+from gecore.ir.graph import Value
+from gecore.ir.symbolic import Dim
+from gecore.ops import primitives as p
+from gecore.ops.arrays import (
+    along,
+    as_indices,
+    axes_of,
+    cast,
+    check_choice,
+    check_rank,
+    clamp,
+    concat,
+    conform,
+    full,
+    pick,
+    reduce,
+    reshape,
+    widened,
+)
+from gecore.ops.declaration import operator, require
+from gecore.ops.known import dims_of
+from gecore.ops.resize import Sampling, cubic_weight, resize
+from gecore.ops.slicing import source_place
+
+
+@operator(domain="onnx")
+def Resize(
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Value:
+    """GE's Resize, with what opset 18 added: antialiasing, a choice of axes and a kept aspect ratio."""
+    transform, excludes = coordinate_transformation_mode, bool(exclude_outside)
+    sampling = Sampling(mode, transform, nearest_mode, cubic_coeff_a, excludes, extrapolation_value, bool(antialias))
+    return resize(x, axes_of(axes or range(x.rank), x.rank), roi, scales, sizes, sampling, keep_aspect_ratio_policy)
+
+
+# One neighbour along one axis: its place, its weight, and whether it counts.
+_Tap = tuple[Value, Value, Value]
+
+
+def _taps(position: Value, extent: Dim, mode: str, border: str) -> list[_Tap]:
+    """The neighbours of positions along an axis. `border` is "zeros", or a mode of padding."""
+    start = p.rint(position) if mode == "nearest" else p.floor(position)
+    taps = []
+    for offset in {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}[mode]:
+        distance, place = p.abs_(start + offset - position), cast(start + offset, DType.I64)
+        weight = cubic_weight(distance, -0.75) if mode == "cubic" else 1 - distance
+        counts = (place >= 0) & (place < extent) if border == "zeros" else p.scalar(True, DType.BOOL)
+        taps.append((source_place(place, extent, "edge" if border == "zeros" else border), weight, counts))
+    return taps
+
+
+@operator(domain="onnx")
+def GridSample(
+    x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Value:
+    """x [batch, channels, spatial...] at the points of a grid, whose coordinates run from -1 to 1, last axis first."""
+    check_choice("mode", mode, ("nearest", "linear", "cubic"))
+    borders = {"zeros": "zeros", "border": "edge", "reflection": "reflect" if align_corners else "symmetric"}
+    check_choice("padding_mode", padding_mode, borders)
+    check_rank(x, "the input", 3)
+    check_rank(grid, "the grid", x.rank, x.rank)
+    count, points = x.rank - 2, grid.shape[1:-1]
+    grid = widened(conform(grid, (x.shape[0], *points, count), "the grid"))
+    along_axes = []
+    for place, extent in enumerate(x.shape[2:]):
+        unit = reshape(pick(grid, -1, count - 1 - place), (x.shape[0], 1, *points)) + 1
+        position = unit / 2 * (extent - 1) if align_corners else (unit * extent - 1) / 2
+        along_axes.append(_taps(position, extent, mode, borders[padding_mode]))
+    wide = x if mode == "nearest" else widened(x) if x.dtype.is_float else cast(x, DType.F64)
+    terms = []
+    for corner in itertools.product(*along_axes):
+        indices, weights, counts = zip(*corner, strict=True)
+        term = p.select(functools.reduce(p.and_, counts), p.gather(wide, indices, axes=list(range(2, x.rank))), 0)
+        terms.append(term if mode == "nearest" else term * cast(functools.reduce(p.mul, weights), wide.dtype))
+    return cast(functools.reduce(p.add, terms), x.dtype)
+
+
+@operator(domain="onnx")
+def RoiAlign(
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
+    """Each box (x1, y1, x2, y2) of an image, cut into bins that each pool a grid of bilinear samples."""
+    check_choice("mode", mode, ("avg", "max"))
+    check_choice("coordinate_transformation_mode", coordinate_transformation_mode, ("half_pixel", "output_half_pixel"))
+    check_rank(x, "the input", 4, 4)
+    check_rank(batch_indices, "batch_indices", 1, 1)
+    require(1, "<=", min(output_height, output_width), "the output's height and width must be positive")
+    centred, wide = coordinate_transformation_mode == "half_pixel", widened(x)
+    corners = cast(conform(rois, (*batch_indices.shape, 4), "the boxes"), wide.dtype) * spatial_scale - 0.5 * centred
+    # The axes below are box, channel, row of bins, row in the bin, column of bins, column in the bin.
+    along_axes, counts, in_bin = [], [], []
+    for axis, extent, bins, column in ((2, x.shape[2], output_height, 1), (4, x.shape[3], output_width, 0)):
+        start, end = (along(pick(corners, 1, corner), 0, 6) for corner in (column, column + 2))
+        pitch = (end - start if centred else p.maximum(end - start, 1)) / bins
+        count = p.scalar(sampling_ratio, wide.dtype) if sampling_ratio > 0 else p.maximum(p.ceil(pitch), 0)
+        most = concat([reshape(cast(count, DType.I64), [count.type.size]), full([1], 1, DType.I64)], 0)
+        samples = along(cast(p.iota(size=dims_of(reduce(most, "max", [0]), "samples", 1)[0]), wide.dtype), axis + 1, 6)
+        position = start + along(cast(p.iota(size=bins), wide.dtype), axis, 6) * pitch + (samples + 0.5) * pitch / count
+        inside = (position >= -1) & (position <= extent)
+        taps = _taps(clamp(position, 0, extent - 1), extent, "linear", "edge")
+        along_axes.append([(place, p.select(inside, weight, 0)) for place, weight, _ in taps])
+        counts.append(count)
+        in_bin.append(samples < count)
+    images, batch = reshape(wide, (*x.shape[:3], 1, x.shape[3], 1)), along(as_indices(batch_indices), 0, 6)
+    terms = [
+        p.gather(images, [batch, row, column], axes=[0, 2, 4]) * (row_weight * column_weight)
+        for (row, row_weight), (column, column_weight) in itertools.product(*along_axes)
+    ]
+    used, total = in_bin[0] & in_bin[1], counts[0] * counts[1]
+    if mode == "avg":
+        pooled = reduce(p.select(used, functools.reduce(p.add, terms), 0), "add", [3, 5]) / total
+    else:
+        pooled = reduce(p.select(used, functools.reduce(p.maximum, terms), wide.dtype.lowest), "max", [3, 5])
+    pooled = p.select(total > 0, pooled, 0)
+    return cast(reshape(pooled, (*pooled.shape[:2], output_height, output_width)), x.dtype)
