@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 
 from onnx import ModelProto
@@ -18,7 +17,7 @@ from gecore.frontends.input_shapes import apply_input_shapes
 from gecore.frontends.onnx.digest import content_digest
 from gecore.ir.graph import Graph
 from gecore.runtime.image import MAGIC, Image
-from gecore.runtime.model import Model
+from gecore.runtime.model import Model, open_for_inspection
 
 
 def compile_source(source: object, options: Options, use_cache: bool) -> Model:
@@ -31,8 +30,7 @@ def compile_source(source: object, options: Options, use_cache: bool) -> Model:
                 return Model.from_image(_compile(model, options, progress))
             key = cache.key_of(digest, options.identity())
             if (compiled := cache.fetch(key)) is None:
-                image = _compile(model, options, progress)
-                compiled = Model.from_image(dataclasses.replace(image, info=image.info | {"cache_key": key}))
+                compiled = Model.from_image(_compile(model, options, progress))
                 cache.store(key, compiled)
             return compiled
     except MemoryError:
@@ -46,6 +44,7 @@ def read_source(source: object) -> onnx.Model:
         if "\0" in source:
             raise GeError(f"cannot open {source!r}: a path cannot hold a null character")
         if is_compiled(source):
+            open_for_inspection(source)  # if the file only claims to be one, this says what is wrong with it
             raise GeError(f"'{source}' is already compiled (an .om): load it with ge.load")
     elif isinstance(source, bytes | bytearray | memoryview):
         if bytes(source[: len(MAGIC)]) == MAGIC:

@@ -4,13 +4,16 @@ import os
 
 from gecore.runtime.image import MAGIC
 
+_ONNX_START = b"\x08"  # the tag of a ModelProto's first field
+
 
 def is_compiled(path: str) -> bool:
-    """Whether the file starts like an .om. A pipe is not looked into, as that would consume it."""
-    if not os.path.isfile(path):
+    """Whether the file starts like an .om, or is named like one and is no ONNX model: a damaged .om, presumably."""
+    if not os.path.isfile(path):  # looking into a pipe would consume it
         return False
     try:
         with open(path, "rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
+            start = file.read(len(MAGIC))
     except OSError:
         return False  # whoever reads the file next reports why
+    return start == MAGIC or (path.endswith(".om") and not start.startswith(_ONNX_START))

@@ -23,6 +23,7 @@ from gecore.runtime import _native
 from gecore.runtime.model import Model, open_for_inspection
 
 SIZE_LIMIT = 4 << 30
+ENTRY_LIMIT = 1000  # each store lists the folder
 
 # The folder may be one that the user keeps other files in, so only these are ever removed.
 _ENTRY = re.compile(r"[0-9a-f]{64}\.om")
@@ -44,18 +45,20 @@ def fetch(key: str) -> Model | None:
         return None
     with suppress(OSError):
         os.utime(path)  # the time of modification is that of the last use
-    return model if model.info.get("cache_key") == key else None
+    return model
 
 
 def store(key: str, model: Model) -> None:
-    """Keep a model whose info holds the key as "cache_key", in place of those that were used longest ago."""
+    """Keep a model, in place of those that were used longest ago."""
     if model.summary.weight_bytes > SIZE_LIMIT:
         return
     with suppress(OSError, GeError):
         folder = _folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, since its files are run
-        model.save(folder / f"{key}.om")
-        _trim(folder)
+        try:
+            model.save(folder / f"{key}.om")
+        finally:
+            _trim(folder)
 
 
 def _folder() -> Path:
@@ -78,9 +81,9 @@ def _trim(folder: Path) -> None:
             elif _UNFINISHED.fullmatch(path.name) and time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 path.unlink()
     total = 0
-    for _, size, path in sorted(entries, reverse=True):
+    for rank, (_, size, path) in enumerate(sorted(entries, reverse=True)):
         total += size
-        if total > SIZE_LIMIT:
+        if total > SIZE_LIMIT or rank >= ENTRY_LIMIT:
             with suppress(OSError):
                 path.unlink()
 

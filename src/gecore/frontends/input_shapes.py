@@ -191,7 +191,7 @@ def apply_input_shapes(shapes: InputShapes, declared: DeclaredShapes) -> dict[st
 
     Axes that share a name, be it the model's or the caller's, get one symbol in the range that they have in common.
     """
-    named = _by_name(shapes, list(declared))
+    named = by_name(shapes, list(declared))
     dimensions: list[_Dimension] = []
     for place, names, size in _open_axes(named, declared):
         joined = _Dimension([], [], size.lo, size.hi)
@@ -230,7 +230,8 @@ class _Dimension:
             raise GeError(f"the ranges given for the dimension '{self.names[0]}' have no size in common: it is {axes}")
 
 
-def _by_name(shapes: InputShapes, inputs: Sequence[str]) -> dict[str, tuple[Size, ...]]:
+def by_name(shapes: InputShapes, inputs: Sequence[str]) -> dict[str, tuple[Size, ...]]:
+    """The shapes, with each index replaced by the name of that input."""
     if len(shapes) > len(inputs) and 0 in shapes:
         listed = ", ".join(map(repr, inputs)) or "none"
         raise GeError(f"input_shape gives {len(shapes)} shapes, but the model's inputs are {listed}")

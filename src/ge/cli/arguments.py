@@ -1,0 +1,118 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import ge
+from ge.cli import commands
+
+_SHAPE_FLAGS = ("--input-shape", "--input_shape")
+
+
+class UsageError(Exception):
+    """A command line that makes no sense."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """The options, with the function to call on them as `command`."""
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1] in _SHAPE_FLAGS and re.match(r"-\d", word):  # argparse would take "-1,3" for a flag
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return _parser().parse_args(words)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="ge", description="Compile a model to native code, and run it.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"graph-engine {ge.__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def add_command(name: str, command: Callable[[argparse.Namespace], str], purpose: str) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(
+            name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False
+        )
+        subparser.set_defaults(command=command)
+        subparser.add_argument("model", metavar="MODEL", help="an ONNX file" + " or an .om" * (name != "compile"))
+        _add_compile_options(subparser)
+        return subparser
+
+    run = add_command("run", commands.run, "run a model once, on random inputs if none are given")
+    run.add_argument("-o", "--output", metavar="OUT.npz", help="write the outputs here")
+    _add_run_options(run)
+
+    compile_ = add_command("compile", commands.compile_, "compile a model to an .om file")
+    compile_.add_argument("-o", "--output", metavar="MODEL.om", required=True, help="the file to write")
+
+    inspect = add_command("inspect", commands.inspect, "show a model's inputs, outputs, kernels and memory")
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+
+    bench = add_command("bench", commands.bench, "time a model, on random inputs if none are given")
+    bench.add_argument("--seconds", type=_duration, default=2.0, help="how long to keep running (default: 2)")
+    bench.add_argument("--json", action="store_true", help="print JSON")
+    _add_run_options(bench)
+    return parser
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument("--input", action="append", type=_assignment, metavar="NAME=FILE.npy", help="one input")
+    files.add_argument("--inputs", metavar="FILE.npz", help="all inputs, by name")
+    parser.add_argument("--seed", type=_whole_number(0), default=0, metavar="N", help="of random inputs (default: 0)")
+    parser.add_argument("--threads", type=_whole_number(1), metavar="N", help="default: all that the process may use")
+
+
+def _add_compile_options(parser: argparse.ArgumentParser) -> None:
+    """Each is None unless given. The underscored spellings are atc's."""
+    group = parser.add_argument_group("compile options")
+    group.add_argument(
+        *_SHAPE_FLAGS, metavar="SHAPES", help='as in "x:1~8,3,-1;y:4"; for an .om, the shapes of the random inputs'
+    )
+    gears = group.add_mutually_exclusive_group()
+    gears.add_argument("--dynamic-dims", "--dynamic_dims", metavar="GEARS", help='a number for each -1: "1,16;8,128"')
+    gears.add_argument("--dynamic-batch-size", "--dynamic_batch_size", metavar="GEARS", help='as in "1,4,8"')
+    gears.add_argument("--dynamic-image-size", "--dynamic_image_size", metavar="GEARS", help='as in "224,224;448,448"')
+    group.add_argument("--outputs", action="extend", nargs="+", metavar="NAME", help="the tensors to return")
+    group.add_argument(
+        "--constant", action="append", type=_assignment, metavar="NAME=FILE.npy", help="fix an input at compile time"
+    )
+    group.add_argument("--target", help="native (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
+    group.add_argument("--precision", choices=["bf16"], help="has no effect in this release")
+    group.add_argument("--streams", type=_whole_number(1), metavar="N", help="has no effect in this release")
+    group.add_argument("--no-reuse-memory", action="store_true", default=None, help="give each tensor its own bytes")
+    group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache of compiled models")
+
+
+def _assignment(text: str) -> str:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError(f"expected NAME=FILE.npy, but found {text!r}")
+    return text
+
+
+def _whole_number(lowest: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < lowest:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {lowest}, but found {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+def _duration(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number of seconds, but found {text!r}")
