@@ -1,0 +1,70 @@
+# Every target sets up what it needs, in a virtual environment of the checkout's own.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+MODELS := benchmarks/models
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
+
+.PHONY: help demo test test-conformance test-install lint bench examples clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-17s %s\n", $$1, $$2}' Makefile
+
+demo: $(VENV)/installed ## Compile, run and check a small network
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/installed-test ## Run the tests, with a share of ONNX's node tests; ARGS go to pytest
+	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(ARGS)
+
+test-conformance: $(VENV)/installed-test ## Run all of ONNX's node tests
+	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/conformance --all-node-tests $(ARGS)
+
+test-install: prerequisites ## Install a wheel, and the last commit by its git URL, and run each
+	@PYTHON=$(PYTHON) tests/check_install.sh
+
+lint: $(VENV)/installed-lint ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed-bench ## Race ONNX Runtime and OpenVINO; WORKLOADS picks some, ARGS go to race.py
+	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
+	$(BIN)/python benchmarks/race.py $(MODELS) $(WORKLOADS) $(ARGS)
+
+examples: $(VENV)/installed-examples ## Install what examples/sentence_search.py needs
+
+clean: ## Remove the virtual environment
+	rm -rf $(VENV)
+
+$(VENV)/installed: $(BUILD_INPUTS) | $(BIN)/pip
+	$(call install,.)
+
+$(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/pip
+	$(call install,'.[$*]')
+
+# An installation with extras serves as the plain one too.
+define install
+@$(MAKE) --no-print-directory prerequisites
+@echo "Installing into $(VENV), and building the C runtime. This takes a minute or more."
+@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable $(1)
+@touch $(VENV)/installed $@
+endef
+
+$(BIN)/pip:
+	@$(MAKE) --no-print-directory prerequisites
+	@$(PYTHON) -m venv $(VENV)
+
+missing = { echo "error: graph-engine needs $(1)" >&2; exit 1; }
+
+.PHONY: prerequisites
+prerequisites:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+		|| $(call missing,Python 3.11 or newer: name one as in 'make PYTHON=python3.12')
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null \
+		|| $(call missing,Python's venv module: on Debian or Ubuntu run 'apt install python3-venv')
+	@test -f "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" \
+		|| $(call missing,Python's C headers: on Debian or Ubuntu run 'apt install python3-dev')
+	@{ $${CC:-cc} --version && $${CXX:-c++} --version; } >/dev/null 2>&1 \
+		|| $(call missing,a C and a C++ compiler to build its runtime: on Debian or Ubuntu run 'apt install g++')
