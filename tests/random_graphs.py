@@ -15,10 +15,11 @@ import numpy as np
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Level
-from gecore.ir.symbolic import Symbol, as_symbol, evaluate
+from gecore.ir.symbolic import Symbol, as_symbol
 from gecore.ir.types import TensorType
 from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder
+from random_control import CONTROL_STEPS
 from random_steps import STEPS
 from random_values import Tracer, Unsuitable
 
@@ -31,9 +32,11 @@ _DTYPES = [DType.F32] * 22 + [DType.F64, DType.F16, DType.I32, DType.I64, DType.
 _DTYPES += [DType.I8, DType.U8, DType.I16, DType.U16, DType.U32, DType.U64]
 
 
-def random_case(seed: int, symbolic: bool = False) -> tuple[Graph, list[dict[str, np.ndarray]]]:
+def random_case(
+    seed: int, symbolic: bool = False, control_flow: bool = False
+) -> tuple[Graph, list[dict[str, np.ndarray]]]:
     """A graph and its feeds: one, or with `symbolic` four, whose sizes differ and include 0 and 1."""
-    maker = Maker(seed, symbolic)
+    maker = Maker(seed, symbolic, control_flow)
     with maker.builder.active():
         maker.grow()
         maker.choose_outputs()
@@ -59,7 +62,8 @@ def assert_same(got, expected) -> None:
 class Maker:
     """A graph that grows step by step, and the choices that the steps draw on."""
 
-    def __init__(self, seed, symbolic):
+    def __init__(self, seed, symbolic, control_flow=False):
+        self.steps = STEPS | CONTROL_STEPS if control_flow else STEPS
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.graph = Graph(f"random_{seed}", Level.PRIMITIVE)
         self.builder = Builder(self.graph)
@@ -79,7 +83,7 @@ class Maker:
             if self._primitive_count() >= (target if attempt < 100 else MIN_PRIMITIVES):
                 return
             self.builder.name = f"step{attempt}"
-            self._try(self.random.choices(list(STEPS), list(STEPS.values()))[0])
+            self._try(self.random.choices(list(self.steps), list(self.steps.values()))[0])
 
     def _primitive_count(self):
         return sum(node.op != p.const.key for node in self.graph)
@@ -89,7 +93,7 @@ class Maker:
         old_nodes, input_count, requirements = set(graph), len(graph.inputs), dict(graph.requirements)
         try:
             result = step(self)
-            self.settle()
+            self.tracer.run_all(graph, [node for node in graph if node not in old_nodes])
             if self._primitive_count() > MAX_PRIMITIVES:
                 raise Unsuitable
         except (Unsuitable, GeError):  # the latter: shapes that do not go together, for all feeds or for one
@@ -99,21 +103,12 @@ class Maker:
             del graph.inputs[input_count:]
             graph.requirements = requirements
         else:
-            self.pool += [x for x in (*graph.inputs[input_count:], result) if x not in self.pool]
-
-    def settle(self):
-        """Run the nodes that were added since the last time."""
-        for node in self.graph:
-            if not node.outputs or node.output not in self.tracer.traces:
-                self.tracer.run(node)
-        for need, sizes in itertools.product(self.graph.requirements.values(), self.tracer.sizes):
-            left, right = evaluate(need.left, sizes), evaluate(need.right, sizes)
-            if left > right or (need.relation == "==" and left != right):
-                raise Unsuitable
+            results = result if isinstance(result, list) else [result]
+            self.pool += [x for x in (*graph.inputs[input_count:], *results) if x not in self.pool]
 
     def choose_outputs(self):
         """Nearly all results that nothing reads, and now and then an intermediate, an input, a constant or a repeat."""
-        computed = [node.output for node in self.graph if node.outputs]
+        computed = [value for node in self.graph for value in node.outputs]
         outputs = [x for x in self.pool if not x.uses and self.chance(0.95)] or [self.pool[-1]]
         outputs += [x for x in computed if x.uses and self.chance(0.04)]
         for extras in (self.graph.inputs, outputs):

@@ -5,6 +5,7 @@ at random. A step is refused if the twins drift apart, so a fixed tolerance rais
 rounding error could tip over (comparing, rounding, sorting) read only *exact* tensors.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,12 @@ from gecore.ir.graph import Value
 from gecore.ir.symbolic import evaluate
 from gecore.ops import primitives as p
 from gecore.ops.declaration import primitive_of
-from gecore.ops.reference import run_node
+from gecore.ops.reference import bound_sizes, run_node
 
 MAX_ELEMENTS = 40_000
 SHAKE = 3e-7  # the relative error given to each operand of an inexact step: a few ulps of float32
 MAX_DRIFT = 5e-6  # between the twins, relative to the largest magnitude
+MAX_TERMS = 600  # of a rounded sum, which a kernel may take one by one
 GRID = 256  # exact floats are multiples of 1 / GRID
 MAX_EXACT = {DType.F16: 2048, DType.F32: 2**22, DType.F64: 2**22}  # in grid steps; sums of these stay exact
 
@@ -60,9 +62,27 @@ class Tracer:
         """Note the contents of an input."""
         self.traces[value] = Trace(arrays, arrays, exact=True)
 
+    def run_all(self, graph, nodes):
+        """Run some of a graph's nodes, and hold its requirements."""
+        self._check_requirements(graph)
+        for node in nodes:
+            self.run(node)
+            if node.bound_symbols:
+                self._check_requirements(graph)
+
+    def _check_requirements(self, graph):
+        for need, sizes in itertools.product(graph.requirements.values(), self.sizes):
+            if need.symbols <= sizes.keys():
+                left, right = evaluate(need.left, sizes), evaluate(need.right, sizes)
+                if left > right or (need.relation == "==" and left != right):
+                    raise Unsuitable
+
     def run(self, node):
         """Note a node's result, or raise `Unsuitable`."""
         operands = [self.traces[value] for value in node.operands]
+        if node.subgraphs:
+            self._run_control_flow(node, operands)
+            return
         for value in node.outputs:
             self.shapes(value.shape)
         results = self._results(node, [trace.arrays for trace in operands])
@@ -78,6 +98,45 @@ class Tracer:
                 raise Unsuitable  # where arithmetic on NaN and infinity ends up may depend on its order
         shaken = arrays if exact else self._shaken_results(node, operands, arrays)
         self.traces[node.output] = Trace(arrays, shaken, exact)
+
+    def _run_control_flow(self, node, operands):
+        """Each feed takes its own way through the node, on which each inner node must be well conditioned too."""
+        outcomes = []
+        for feed, sizes in enumerate(self.sizes):
+            own = [Trace([trace.arrays[feed]], [trace.shaken[feed]], trace.exact) for trace in operands]
+            outcomes.append(self._follow(node, own, dict(sizes)))
+        arrays = self._results(node, [trace.arrays for trace in operands])
+        for place, value in enumerate(node.outputs):
+            self.shapes(value.shape)
+            shaken, exact = zip(*(outcome[place] for outcome in outcomes))
+            plain = [result[place] for result in arrays]
+            shaken = [array if twin is None else twin for array, twin in zip(plain, shaken)]
+            self.traces[value] = Trace(plain, shaken, all(exact))
+
+    def _follow(self, node, operands, sizes):
+        """For one feed, each output's shaken twin (None for an empty stack) and whether it is exact."""
+
+        def call(graph, inputs, sizes):
+            inner = Tracer(self.numbers, [sizes])
+            inner.traces.update(zip(graph.inputs, inputs))
+            inner.run_all(graph, list(graph))
+            return [inner.traces[value] for value in graph.outputs]
+
+        carried, graphs, turns = node.attrs.get("carried"), node.subgraphs, []
+        if carried is None:
+            selector = int(operands[0].arrays[0])
+            state = call(graphs[selector if 0 <= selector < len(graphs) else -1], operands[1:], sizes)
+        else:
+            state = operands[:carried]
+            while state[0].arrays[0]:
+                now = sizes | bound_sizes(node, [trace.arrays[0] for trace in state])
+                results = call(graphs[0], [*state, *operands[carried:]], now)
+                state, turns = results[:carried], [*turns, results[carried:]]
+        if any(len({item.arrays[0].shape for item in items}) > 1 for items in zip(*turns)):
+            raise Unsuitable
+        stacks = [(np.stack([x.shaken[0] for x in items]), all(x.exact for x in items)) for items in zip(*turns)]
+        stacks = stacks or [(None, True)] * (len(node.outputs) - len(state))
+        return [*((trace.shaken[0], trace.exact) for trace in state), *stacks]
 
     def _results(self, node, operands):
         return [run_node(node, [arrays[feed] for arrays in operands], sizes) for feed, sizes in enumerate(self.sizes)]
@@ -99,6 +158,7 @@ class Tracer:
     def _shaken_results(self, node, operands, arrays):
         if node.output.dtype is DType.F16:
             raise Unsuitable  # one rounding to float16 exceeds the tolerance
+        self._check_any_order_will_do(node, operands)
         # Two trials, since a single element may be lucky.
         for _ in range(2):
             twins = [[self._shake(array) for array in trace.shaken] for trace in operands]
@@ -112,6 +172,18 @@ class Tracer:
                 if not abs(array[finite] - twin[finite]).max(initial=0) <= MAX_DRIFT * largest:
                     raise Unsuitable
         return shaken
+
+    def _check_any_order_will_do(self, node, operands):
+        """Shaking the operands does not show what a long sum loses on the way, or where a product overflows."""
+        reducer, first = node.attrs.get("reducer", "add"), operands[0].arrays
+        if reducer in ("add", "mul") and primitive_of(node) in (p.reduce, p.scan, p.matmul):
+            axes = node.attrs.get("axes", [node.attrs.get("axis", -1)])
+            if any(np.prod([array.shape[axis] for axis in axes]) > MAX_TERMS for array in first):
+                raise Unsuitable
+        if reducer == "mul":
+            extremes = [[_distance_from_one(array) for array in trace.arrays] for trace in operands]
+            if any((result[0] > 1e30).any() for result in self._results(node, extremes)):
+                raise Unsuitable
 
     def _shake(self, array):
         if array.dtype.kind != "f" or array.dtype == np.float16:
@@ -128,6 +200,14 @@ def _only_selects(node):
     return kind in (p.const, p.concat, p.pad, p.gather, p.select, p.maximum, p.minimum, p.neg, p.abs_) or bool(
         kind.source_index
     )
+
+
+def _distance_from_one(array):
+    """The factor by which each element can enlarge or shrink a product, short of making it zero."""
+    if array.dtype.kind != "f":
+        return array
+    magnitudes = np.where(array == 0, 1, abs(array)).astype(np.float64)
+    return np.maximum(magnitudes, 1 / magnitudes)
 
 
 def _on_grid(array, dtype):
