@@ -3,6 +3,7 @@
 from gecore.ops import (
     activations,
     arithmetic,
+    control,
     convolution,
     indexing,
     normalisation,
@@ -18,6 +19,6 @@ from gecore.ops import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "convolution", "indexing", "normalisation", "onnx", "pooling", "primitives",
+    "activations", "arithmetic", "control", "convolution", "indexing", "normalisation", "onnx", "pooling", "primitives",
     "products", "reductions", "resize", "searching", "shapes", "slicing",
 ]  # fmt: skip

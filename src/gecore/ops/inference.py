@@ -24,6 +24,9 @@ def infer(node: Node, graph: Graph) -> tuple[list[Value], list[Requirement]]:
 
 def unused_serials(graph: Graph) -> Iterator[int]:
     """Numbers for `Builder.new_symbol` that no symbol of the graph has. The graph is read at the first request."""
-    symbols = graph.free_symbols.union(*(node.bound_symbols for node in graph))
+    graphs, symbols = [graph], set(graph.free_symbols)
+    for each in graphs:
+        graphs += [inner for node in each for inner in node.subgraphs]
+        symbols.update(*(node.bound_symbols for node in each))
     taken = [int(found[1]) for symbol in symbols if (found := re.fullmatch(r"_n(\d+)", symbol.name))]
     yield from itertools.count(max(taken, default=-1) + 1)

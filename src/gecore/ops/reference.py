@@ -66,6 +66,10 @@ def run_graph(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array
 def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
     """The outputs of one primitive."""
     declaration = primitive_of(node)
+    if declaration is p.cond:
+        return _run_branch(node, inputs, sizes)
+    if declaration is p.loop:
+        return _run_loop(node, inputs, sizes)
     try:
         if declaration is p.bind:
             for symbol, size in zip(node.bound_symbols, inputs[0].tolist(), strict=True):
@@ -78,6 +82,37 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
             return [np.asarray(declaration.reference(*declaration.arguments(inputs), **attrs))]
     except GeError as error:
         raise GeError(f"node '{node.name}': {error}") from None
+
+
+def _run_branch(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    (selector, *captured), branches = inputs, node.subgraphs
+    results = run_graph(branches[int(selector) if 0 <= selector < len(branches) else -1], captured, dict(sizes))
+    sizes.update(bound_sizes(node, results))
+    return results
+
+
+def _run_loop(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    carried = node.attrs["carried"]
+    state, turns = list(inputs[:carried]), list[list[Array]]()
+    while state[0]:
+        results = run_graph(node.attrs["body"], [*state, *inputs[carried:]], sizes | bound_sizes(node, state))
+        state = results[:carried]
+        turns.append(results[carried:])
+        for first, item in zip(turns[0], turns[-1]):
+            if item.shape != first.shape:
+                raise GeError(f"node '{node.name}': a stacked output changes from {first.shape} to {item.shape}")
+    sizes.update(dict.fromkeys(node.bound_symbols, 0))
+    stacks = [np.stack(items) for items in zip(*turns)] or [
+        np.zeros([evaluate(size, sizes) for size in x.shape], x.dtype.numpy) for x in node.outputs[carried:]
+    ]
+    sizes.update(bound_sizes(node, [*state, *stacks]))
+    return [*state, *stacks]
+
+
+def bound_sizes(node: Node, results: Sequence[Array]) -> Sizes:
+    """The values that the first outputs of a branch or a loop give to its symbols."""
+    pairs = (pair for value, array in zip(node.outputs, results) for pair in zip(value.shape, array.shape, strict=True))
+    return {symbol: size for dim, size in pairs if (symbol := as_symbol(dim)) in node.bound_symbols and symbol}
 
 
 def _concrete(attribute: Any, sizes: Sizes) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gecore.ir.graph import Graph
+from gecore.passes.control_flow import control_flow
 from gecore.passes.dead_code import dead_code
 from gecore.passes.debug import DebugOptions
 from gecore.passes.engine import rewriting
@@ -30,6 +31,7 @@ def optimise(graph: Graph, debug: DebugOptions | None = None) -> None:
     for _ in range(MAX_ROUNDS):
         before = runner.rewrites
         runner.run(simplify, graph)
+        runner.run(control_flow, graph)
         if runner.rewrites == before:
             break
         before = runner.rewrites

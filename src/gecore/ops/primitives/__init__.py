@@ -1,5 +1,6 @@
 """The primitives: all that a planner or a back end has to know. Use them as `p.add`, `p.reshape` and so on."""
 
+from gecore.ops.primitives.control import cond, loop
 from gecore.ops.primitives.elementwise import (
     Elementwise,
     abs_,
@@ -61,8 +62,8 @@ from gecore.ops.primitives.views import (
 
 __all__ = [
     "Elementwise", "Reducer", "abs_", "add", "and_", "argsort", "atan", "bind", "bitcast", "broadcast", "cast", "ceil",
-    "common_shape", "concat", "const", "conv", "copy", "cos", "dims", "div", "eq", "erf", "exp", "expm1", "fit",
-    "floor", "gather", "identity", "iota", "is_elementwise", "le", "log", "log1p", "lt", "matmul", "maximum",
+    "common_shape", "concat", "cond", "const", "conv", "copy", "cos", "dims", "div", "eq", "erf", "exp", "expm1", "fit",
+    "floor", "gather", "identity", "iota", "is_elementwise", "le", "log", "log1p", "loop", "lt", "matmul", "maximum",
     "minimum", "mul", "neg", "not_", "or_", "pad", "pow_", "reduce", "rem", "reshape", "rint", "scalar", "scan",
     "scatter", "seed", "select", "shl", "shr", "sin", "slice_", "sqrt", "sub", "tanh", "transpose", "window", "xor",
 ]  # fmt: skip
