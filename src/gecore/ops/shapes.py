@@ -111,6 +111,8 @@ def Range(start: Value, limit: Value, delta: Value, *, is_closed: bool = False) 
     else:
         steps = cast(limit - start, DType.F64) / cast(delta, DType.F64)
         count = cast(p.maximum(p.floor(steps) + 1 if is_closed else p.ceil(steps), 0), DType.I64)
+    if delta.known is None:
+        count = p.select(p.eq(delta, 0), -1, count)  # no length, so that a step of 0 is an error when it runs
     values = cast(p.iota(size=dims_of(count, "the length of a range")[0]), start.dtype)
     values = values if is_number(delta, 1) else values * delta
     return cast(values if is_number(start, 0) else values + start, dtype)
@@ -217,7 +219,10 @@ def BroadcastTo(x: Value, shape: Value) -> Value:
 @operator()
 def Expand(x: Value, shape: Value) -> Value:
     """x, repeated to the shape that its own and the given one broadcast to."""
-    return broadcast_to(x, p.common_shape(x.shape, tuple(dims_of(shape, "the shape"))))
+    wanted = tuple(dims_of(shape, "the shape"))
+    common = p.common_shape(x.shape, wanted)
+    broadcast_to(full(wanted, 0, DType.BOOL), common)  # only for what it requires of the given shape
+    return broadcast_to(x, common)
 
 
 @operator()
