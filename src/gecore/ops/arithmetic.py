@@ -36,7 +36,8 @@ def floor_remainder(a: Value, b: Value) -> Value:
     return p.select(p.eq(rest, 0), sign(b) * 0, result) if a.dtype.is_float else result
 
 
-def _floor_quotient(a: Value, b: Value) -> Value:
+def floor_quotient(a: Value, b: Value) -> Value:
+    """a / b, rounded down."""
     if a.dtype.is_float:
         return p.floor(a / b)
     return a / b - cast(p.rem(a, b) * sign(b) < 0, a.dtype)
@@ -80,7 +81,7 @@ def Mul(x1: Value, x2: Value) -> Value:
 @operator()
 def Div(x1: Value, x2: Value) -> Value:
     """x1 / x2. Integers round down."""
-    return x1 / x2 if x1.dtype.is_float else _floor_quotient(x1, x2)
+    return x1 / x2 if x1.dtype.is_float else floor_quotient(x1, x2)
 
 
 @operator()
@@ -92,7 +93,7 @@ def RealDiv(x1: Value, x2: Value) -> Value:
 @operator()
 def FloorDiv(x1: Value, x2: Value) -> Value:
     """x1 / x2, rounded down."""
-    return _floor_quotient(x1, x2)
+    return floor_quotient(x1, x2)
 
 
 @operator()

@@ -9,6 +9,7 @@ from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Operand, Value
 from gecore.ops import primitives as p
+from gecore.ops.arithmetic import floor_quotient
 from gecore.ops.arrays import (
     along,
     as_indices,
@@ -42,7 +43,8 @@ def _scatter(x: Value, updates: Value, indices: Sequence[Value], axes: Sequence[
         return p.scatter(x, updates, indices, axes=axes, reducer=_REDUCERS.get(reduction, "set"))
     wide = widened(x).dtype if x.dtype.is_float else DType.I64
     sums = _scatter(cast(x, wide), cast(updates, wide), indices, axes, "add")
-    return cast(sums / _scatter(full(x.shape, 1, wide), full(updates.shape, 1, wide), indices, axes, "add"), x.dtype)
+    counts = _scatter(full(x.shape, 1, wide), full(updates.shape, 1, wide), indices, axes, "add")
+    return cast(sums / counts if wide.is_float else floor_quotient(sums, counts), x.dtype)
 
 
 def _tuple_length(x: Value, indices: Value, batch_dims: int = 0) -> int:

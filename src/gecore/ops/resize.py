@@ -90,9 +90,9 @@ def _positions(stretch: _Stretch, transform: str) -> Value:
         start, end = stretch.crop
         spread = start * (extent - 1) + place * (end - start) * (extent - 1) / (size - 1)
         return p.select(size > 1, spread, (start + end) * 0.5 * (extent - 1))
-    centred = (place + 0.5) / stretch.scale - 0.5
     if transform == "half_pixel_symmetric":
-        return centred + extent / 2 * (1 - size / (stretch.scale * extent))
+        return (place - (size - 1) / 2) / stretch.scale + (extent - 1) / 2
+    centred = (place + 0.5) / stretch.scale - 0.5
     return p.select(size > 1, centred, 0) if transform == "pytorch_half_pixel" else centred
 
 

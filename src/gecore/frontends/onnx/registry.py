@@ -96,7 +96,8 @@ def signature_of(domain: str, op_type: str, opset: int) -> Signature | None:
         schema = onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
-    options, attributes = OpSchema.FormalParameterOption, schema.attributes
+    options = OpSchema.FormalParameterOption
+    attributes: Mapping[str, Any] = schema.attributes
     return Signature(
         schema,
         frozenset(place for place, port in enumerate(schema.inputs) if port.option == options.Optional),

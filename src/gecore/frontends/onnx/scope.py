@@ -215,18 +215,21 @@ def _schema_body(
     schema: Any = signature.schema
     versions = _body_versions(signature)
     version = max((version for version in versions if version <= opset), default=min(versions))
+    function = FunctionProto()
     if version in schema.function_opset_versions:
-        return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        function.ParseFromString(schema.get_function_with_opset_version(version))
+        return function
     names = [name if value else "" for name, value in zip(node.input, inputs, strict=True)]
     call = NodeProto(op_type=node.op_type, domain=node.domain, input=names, output=node.output, attribute=attributes)
     types = [_type_proto(value).SerializeToString() for value in inputs]
     try:
         body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
-    except (RuntimeError, ValueError, IndexError) as error:
+    except (onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError) as error:
         raise GeError(f"ONNX does not define it for these inputs and attributes: {error}") from None
     if not body:
         raise GeError("ONNX does not define it for these inputs and attributes")
-    return FunctionProto.FromString(body)
+    function.ParseFromString(body)
+    return function
 
 
 def _type_proto(value: Value | None) -> onnx.TypeProto:

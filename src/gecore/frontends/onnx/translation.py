@@ -19,7 +19,7 @@ from gecore.frontends.onnx.inputs import (
     overridable_inputs,
     resolve_shapes,
 )
-from gecore.frontends.onnx.ordering import initializers_of, running_order
+from gecore.frontends.onnx.ordering import initializers_of, name_of, running_order
 from gecore.frontends.onnx.scope import Scope, named_constant
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Graph, Level
@@ -48,13 +48,14 @@ def to_graph(
     listed = {value.name: value for value in proto.input}
     names = [value.name for value in proto.output] if outputs is None else list(outputs)
     _check_interface(proto, names)
-    _check_operators(scope, running_order(proto.node, names, {*listed, *initializers_of(proto)}))
+    stored = initializers_of(proto)
+    nodes = running_order(proto.node, names, {*listed, *stored})
+    _check_operators(scope, nodes)
 
     required = declared_inputs(model)
     check_names(constants or {}, listed, required, "constants")
     check_names(input_shapes or {}, listed, required, "input_shape")
     fixed = {name: constant_for(listed[name], array) for name, array in (constants or {}).items()}
-    stored = initializers_of(proto)
     defaults = {name: scope.tensors.read(stored[name]) for name in overridable_inputs(model) if name not in fixed}
 
     given = {**(input_shapes or {}), **{name: array.shape for name, array in fixed.items()}}
@@ -83,8 +84,20 @@ def to_graph(
                     culprits = ", ".join(f"'{value.name}'" for value in error.values)
                     error.args = (f"{error}, but depends on the input {culprits}: pass its value in `constants=`",)
                 raise
-            for name in settled:
+            for name in {*settled, *_read_alike(nodes, error.context.get("node"), settled)} & defaults.keys():
                 del defaults[name], types[name]
+
+
+def _read_alike(nodes: Sequence[onnx.NodeProto], culprit: object, needed: Sequence[str]) -> set[str]:
+    """What other nodes read at the port where this one needs a constant. Fixing it now saves a new start for each."""
+    ports = {
+        (node.op_type, place)
+        for node in nodes
+        if name_of(node) == culprit
+        for place, name in enumerate(node.input)
+        if name in needed and list(node.input).count(name) == 1
+    }
+    return {name for node in nodes for place, name in enumerate(node.input) if (node.op_type, place) in ports}
 
 
 def _check_interface(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:

@@ -137,7 +137,7 @@ def _softsign(x: Value) -> Value:
 
 @converts("ThresholdedRelu")
 def _thresholded_relu(x: Value, *, alpha: float) -> Value:
-    return ge.SelectV2(ge.Greater(x, constant(alpha, x.dtype.numpy)), x, constant(0, x.dtype.numpy))
+    return ge.SelectV2(ge.Greater(x, cast(constant(alpha, "f4"), x.dtype)), x, constant(0, x.dtype.numpy))
 
 
 def softmax_axes(x: Value, axis: int, site: Site) -> list[int]:
