@@ -14,11 +14,11 @@ help: ## List the targets
 demo: $(VENV)/installed ## Compile, run and check a small network
 	@$(BIN)/python examples/demo.py
 
-test: $(VENV)/installed-test ## Run the tests, with a share of ONNX's node tests; ARGS go to pytest
+test: $(VENV)/installed-test ## Run all tests; ARGS go to pytest
 	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(ARGS)
 
-test-conformance: $(VENV)/installed-test ## Run all of ONNX's node tests
-	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/conformance --all-node-tests $(ARGS)
+test-conformance: $(VENV)/installed-test ## Run only ONNX's node tests, and list why any is skipped
+	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/conformance -rs $(ARGS)
 
 test-install: prerequisites ## Install a wheel, and the last commit by its git URL, and run each
 	@PYTHON=$(PYTHON) tests/check_install.sh

@@ -47,6 +47,7 @@ def compile(
     *,
     dynamic_batch_size: str | Sequence[int] | None = None,
     dynamic_image_size: str | Sequence[Sequence[int]] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Model:
     """Compiles an ONNX model to native code. Raises GeError for any fault in the model or the options.
 
@@ -60,11 +61,13 @@ def compile(
         constants: inputs that are fixed at compile time.
         precision: None computes in the model's own types. "bf16" has no effect in this release.
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
-        streams: None or 1. More have no effect in this release.
+        streams: the most streams that may run side by side. None lets the scheduler choose.
         reuse_memory: whether tensors that are never alive together share their bytes.
         cache: whether to look for the result on disk, and to keep it there.
         dynamic_batch_size: gears for axis 0, as in "1,4,8".
         dynamic_image_size: gears for height and width, as in "224,224;448,448".
+        state: outputs that become inputs of the next run, as in {"present": "past"}. Both then stay inside the
+            model, starting as zeros with each open size at its least, until `Model.reset`.
     """
     from ge import _compilation, _options
     from gecore.frontends.gears import shapes_of_gears
@@ -76,9 +79,10 @@ def compile(
         outputs=_options.read_outputs(outputs),
         constants=_options.read_constants(constants),
         reuse_memory=_options.read_switch("reuse_memory", reuse_memory),
+        streams=_options.read_streams(streams),
+        state=_options.read_state(state),
     )
     _options.check_precision(precision)
-    _options.check_streams(streams)
     return _compilation.compile_source(source, options, _options.read_switch("cache", cache))
 
 

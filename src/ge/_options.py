@@ -24,6 +24,8 @@ class Options:
     outputs: list[str] | None = None
     constants: dict[str, Array] = field(default_factory=dict)
     reuse_memory: bool = True
+    streams: int | None = None
+    state: dict[str, str] = field(default_factory=dict)
 
     def identity(self) -> dict[str, object]:
         """The options in a form whose `repr` leaves nothing out."""
@@ -83,13 +85,20 @@ def check_precision(precision: object) -> None:
     _warn('precision="bf16" has no effect in this release: the model computes in its own types')
 
 
-def check_streams(streams: object) -> None:
+def read_streams(streams: object) -> int | None:
     if streams is None:
-        return
+        return None
     if not is_integer(streams) or streams < 1:
         raise GeError(f"streams must be None or a whole number from 1, not {streams!r}")
-    if streams > 1:
-        _warn(f"streams={streams} has no effect in this release: the model runs as one stream, on all threads")
+    return int(streams)
+
+
+def read_state(state: object) -> dict[str, str]:
+    if state is None:
+        return {}
+    if not isinstance(state, Mapping) or not all(isinstance(name, str) for pair in state.items() for name in pair):
+        raise GeError("state must be a dict from names of outputs to the names of the inputs that they feed")
+    return {str(output): str(name) for output, name in state.items()}
 
 
 def _warn(message: str) -> None:

@@ -20,7 +20,7 @@ import ge
 from ge._compilation import read_source
 from ge._options import read_constants
 from gecore.errors import GeError
-from gecore.frontends.onnx import declared_inputs
+from gecore.frontends.onnx.inputs import declared_dtype, declared_inputs
 from gecore.ir.dtypes import Array
 from gecore.ops.declaration import NeedsConstant
 
@@ -35,11 +35,14 @@ class PreparedModel(base.BackendRep):
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         parsed = read_source(model)
         declared = declared_inputs(parsed)
+        for value in parsed.proto.graph.input:
+            declared_dtype(value)  # refuses an unsupported type now, even if compiling has to wait
         self._source, self._options = model, options
         self._required = list(declared)
         self._listed = [value.name for value in parsed.proto.graph.input]
         self._outputs = base.namedtupledict("Outputs", [value.name for value in parsed.proto.graph.output])
         self._fixed_shapes = {name for name, shape in declared.items() if shape is None}
+        self._open_shapes = {n for n, shape in declared.items() if not all(isinstance(s, int) for s in shape or ())}
         self._fixed_values: set[str] = set()
         self._compiled: OrderedDict[Hashable, ge.Model] = OrderedDict()
         self._lock = threading.Lock()
@@ -82,17 +85,18 @@ class PreparedModel(base.BackendRep):
             self._fixed_values |= overridden
 
     def _specialise_for(self, need: NeedsConstant) -> None:
-        """Fix the inputs whose values are needed or, if there are none, all shapes. Raises if that is nothing new."""
-        if names := {value.name for value in need.values if value.name in self._listed} - self._fixed_values:
+        """Fix the shapes of the needed inputs, which may be enough, and the next time their values."""
+        needed = {value.name for value in need.values if value.name in self._listed}
+        if names := (needed & self._open_shapes) - self._fixed_shapes:
+            self._fixed_shapes |= names
+        elif names := needed - self._fixed_values:
             self._fixed_values |= names
-        elif not self._fixed_shapes.issuperset(self._required):
-            self._fixed_shapes.update(self._required)
         else:
             raise need
 
     def _compile(self, feeds: Mapping[str, Any]) -> ge.Model:
         constants = read_constants({name: feeds[name] for name in sorted(self._fixed_values & feeds.keys())})
-        shapes = {name: np.shape(feeds[name]) for name in sorted(self._fixed_shapes)}
+        shapes = {name: _shape_of(name, feeds[name]) for name in sorted(self._fixed_shapes)}
         values = ((name, array.dtype, array.shape, array.tobytes()) for name, array in constants.items())
         key = tuple(shapes.items()), tuple(values)
         if key not in self._compiled:
@@ -140,6 +144,13 @@ class Backend(base.Backend):
         graph = helper.make_graph([node], node.op_type, [_value_info(*feed) for feed in feeds.items()], outputs)
         opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
         return cls.run_model(helper.make_model(graph, opset_imports=[opset]), feeds, device, **kwargs)
+
+
+def _shape_of(name: str, value: Any) -> tuple[int, ...]:
+    try:
+        return np.shape(value)
+    except ValueError as error:
+        raise GeError(f"input '{name}' is not an array: {error}") from None
 
 
 def _value_info(name: str, array: Array) -> onnx.ValueInfoProto:

@@ -194,12 +194,11 @@ def apply_input_shapes(shapes: InputShapes, declared: DeclaredShapes) -> dict[st
     named = by_name(shapes, list(declared))
     dimensions: list[_Dimension] = []
     for place, names, size in _open_axes(named, declared):
-        joined = _Dimension([], [], size.lo, size.hi)
-        for other in [other for other in dimensions if set(other.names) & set(names)]:
+        dimensions.append(_Dimension(names, [place], size.lo, size.hi))
+        first, *others = (dimension for dimension in dimensions if set(dimension.names) & set(names))
+        for other in others:
             dimensions.remove(other)
-            joined.absorb(other)
-        joined.absorb(_Dimension(names, [place], size.lo, size.hi))
-        dimensions.append(joined)
+            first.absorb(other)
     chosen = {size.name for shape in named.values() for size in shape if isinstance(size, Open)}
     symbols = {
         place: Symbol(min(dimension.names, key=lambda name: name not in chosen), dimension.lo, dimension.hi).dim
