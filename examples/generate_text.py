@@ -32,11 +32,11 @@ CHECKED_TOKENS = 64
 
 
 def generate(model: ge.Model, prompt: list[int]) -> Iterator[int]:
-    """The likeliest next token, again and again. The model maps new tokens and a past to logits and a longer past."""
-    past = [np.empty((1, spec.shape[1], 0, spec.shape[3]), spec.dtype) for spec in model.inputs[1:]]
+    """The likeliest next token, again and again. The keys and values of earlier tokens stay inside the model."""
+    model.reset()
     tokens = prompt
     while True:
-        logits, *past = model.run([np.array([tokens]), *past])
+        [logits] = model.run([np.array([tokens])])
         tokens = [int(logits[0, -1].argmax())]
         yield tokens[0]
 
@@ -81,13 +81,21 @@ def export(path: Path) -> None:
         )
 
 
+def caches(exported: Path) -> dict[str, str]:
+    """Each output after the logits is the next value of the input at its place."""
+    import onnx
+
+    graph = onnx.load(exported, load_external_data=False).graph
+    return {longer.name: past.name for longer, past in zip(graph.output[1:], graph.input[1:], strict=True)}
+
+
 def load_or_compile(om: Path, exported: Path | None) -> ge.Model:
     if not om.exists():
         print(f"Making {om}. This takes a few minutes, once.", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:
             if exported is None:
                 export(exported := Path(folder, "step.onnx"))
-            ge.compile(exported, cache=False).save(om)
+            ge.compile(exported, state=caches(exported), cache=False).save(om)
     return ge.load(om)
 
 

@@ -68,4 +68,11 @@ def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:
                 shown = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
                 error.args = (f'in the gear "{shown}": {error}',)
             raise
-    return compile_graphs(graphs, options.target, reuse_memory=options.reuse_memory, streams=options.streams, state=options.state, progress=progress)
+    return compile_graphs(
+        graphs,
+        options.target,
+        reuse_memory=options.reuse_memory,
+        streams=options.streams,
+        state=options.state,
+        progress=progress,
+    )

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from gecore.backends.cpu.backend import build_image
+from gecore.backends.cpu.backend import build_image, machine
 from gecore.backends.cpu.target import Target
 from gecore.ir.graph import Graph
 from gecore.ops.expansion import expand
 from gecore.passes import DebugOptions, optimise
-from gecore.planning.figures import kernel_count, largest_memory
+from gecore.planning.figures import event_count, kernel_count, largest_memory, stream_count
+from gecore.planning.options import PlanOptions
 from gecore.planning.planner import plan
 from gecore.runtime.image import Image
 
@@ -22,28 +23,42 @@ def compile_graphs(
     target: Target,
     *,
     reuse_memory: bool = True,
+    streams: int | None = None,
+    stream_labels: Mapping[str, str] | None = None,
+    state: Mapping[str, str] | None = None,
     debug: DebugOptions | None = None,
     progress: Progress = lambda stage, done, total: None,
 ) -> Image:
     """Compile one graph, or several gears: the same model at different input shapes. The graphs stay as they are."""
-    plans = []
+    debug, plans = debug or DebugOptions(), []
+    options = PlanOptions(
+        machine(target),
+        reuse_memory=reuse_memory,
+        streams=streams,
+        stream_labels=stream_labels or {},
+        state=state or {},
+        fusion="fusion" not in debug.disabled,
+        poison=debug.poison,
+    )
     for number, graph in enumerate(gears):
         progress("optimising", number, len(gears))
         primitives = expand(graph)
-        optimise(primitives, debug or DebugOptions())
+        optimise(primitives, debug)
         progress("planning", number, len(gears))
-        plans.append(plan(primitives, reuse_memory))
+        plans.append(plan(primitives, options))
     info = {
         "target": target.name,
         "operators": _operator_count(gears[0]),
         "kernels": max(map(kernel_count, plans)),
-        "streams": 1,
-        "events": 0,
+        "streams": max(map(stream_count, plans)),
+        "events": max(map(event_count, plans)),
         "host_operators": [],
         "memory": largest_memory(plans),
     }
     progress("writing kernels", 0, 1)
-    return build_image(plans, target, info, lambda done, total: progress("compiling kernels", done, total))
+    return build_image(
+        plans, target, info, lambda done, total: progress("compiling kernels", done, total), debug.before_kernel
+    )
 
 
 def _operator_count(graph: Graph) -> int:

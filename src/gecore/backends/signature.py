@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gecore.ir import symbolic
-from gecore.ir.graph import Graph, Value
+from gecore.ir.graph import Value
 from gecore.ir.symbolic import DIM_LIMIT, Dim
+from gecore.planning.plan import Plan
 from gecore.runtime.image import TensorSpec
 
 
-def signature(gears: Sequence[Graph]) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """The inputs and the outputs of a graph, or of several that differ in their sizes."""
-    first = gears[0]
-    inputs = [_spec(x[0].name, x, x[0].name in first.defaults, True) for x in zip(*(g.inputs for g in gears))]
-    outputs = [_spec(name, y, False, False) for name, y in zip(first.output_names, zip(*(g.outputs for g in gears)))]
+def signature(gears: Sequence[Plan]) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """The inputs and the outputs of a plan, or of several that differ in their sizes."""
+    defaults = gears[0].graph.defaults
+    inputs = [_spec(x[0].name, x, x[0].name in defaults, True) for x in zip(*(gear.inputs for gear in gears))]
+    outputs = [_spec(y[0][0], [value for _, value in y], False, False) for y in zip(*(gear.outputs for gear in gears))]
     return inputs, outputs
 
 

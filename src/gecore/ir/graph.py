@@ -283,6 +283,14 @@ class Graph:
         self.output_names.append(name)
         self.end.append_input(value)
 
+    def set_outputs(self, outputs: Sequence[tuple[str, Value]]) -> None:
+        """Replace all the outputs."""
+        for port in range(len(self.end.inputs)):
+            self.end.set_input(port, None)
+        self.end.inputs, self.output_names = [], []
+        for name, value in outputs:
+            self.add_output(name, value)
+
     def require(self, requirement: Requirement) -> None:
         """Have a relation checked at run time. Of equal ones, the first is kept."""
         self.requirements.setdefault((requirement.left, requirement.relation, requirement.right), requirement)

@@ -27,6 +27,7 @@ class Home(enum.Enum):
     ARENA = enum.auto()  # the call, which reuses it
     SCRATCH = enum.auto()  # one thread, within one kernel
     RESULT = enum.auto()  # a branch or a loop, whose results outlive the buffers inside it
+    STATE = enum.auto()  # the model, from one call to the next
 
 
 @dataclass(eq=False)
@@ -39,6 +40,12 @@ class Buffer:
     number: int = 0  # which input or output it is
     content: Array | None = None  # of a weight, in the order of memory
     below: list[Buffer] = field(default_factory=list)  # in the arena: it starts where the highest of these ends
+    takes_over: Buffer | None = None  # the dead buffer whose bytes it is written into
+
+    @property
+    def memory(self) -> Buffer:
+        """The buffer that has a place of its own, and holds this one."""
+        return self.takes_over or self
 
     @cached_property
     def bytes(self) -> Dim:

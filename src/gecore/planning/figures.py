@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gecore.ir import symbolic
 from gecore.ir.symbolic import DIM_LIMIT, Symbol
 from gecore.planning.buffers import Home
 from gecore.planning.memory import measure
-from gecore.planning.plan import Allocate, Launch, Plan, Repeat, Reserve, all_steps
+from gecore.planning.plan import (
+    Allocate,
+    Fork,
+    Launch,
+    Plan,
+    Repeat,
+    Reserve,
+    Step,
+    all_steps,
+    blocks_of,
+    needed_symbols,
+)
 
 
 def kernel_count(plan: Plan) -> int:
@@ -16,23 +27,50 @@ def kernel_count(plan: Plan) -> int:
     return sum(isinstance(step, Launch) for step in all_steps(plan.steps))
 
 
+def stream_count(plan: Plan) -> int:
+    """The most streams that run side by side."""
+    return 1 + max((segment.stream for fork in _forks(plan) for segment in fork.segments), default=0)
+
+
+def event_count(plan: Plan) -> int:
+    """How often a stream waits for another: within a fork, and where a fork starts and joins each further stream."""
+    count = 0
+    for fork in _forks(plan):
+        count += 2 * max(segment.stream for segment in fork.segments)
+        count += sum(
+            fork.segments[other].stream != segment.stream for segment in fork.segments for other in segment.after
+        )
+    return count
+
+
+def _forks(plan: Plan) -> list[Fork]:
+    return [step for step in plan.steps if isinstance(step, Fork)]
+
+
 def largest_memory(plans: Sequence[Plan]) -> list[int] | None:
     """Arena, live peak and unshared bytes at the largest shapes, or None if a size has no stated end."""
-    figures = [memory for plan in plans if (memory := _largest_memory(plan)) is not None]
-    return max(figures) if len(figures) == len(plans) else None
+    steps = [step for plan in plans for step in all_steps(plan.steps)]
+    symbols = {symbol for step in steps if _region(step) for symbol in needed_symbols(step)}
+    if any(s.hi >= DIM_LIMIT for s in symbols) or any(isinstance(step, Repeat) and step.stacks for step in steps):
+        return None
+    return _most([plan.steps for plan in plans], {symbol: symbol.hi for symbol in symbols})
 
 
-def _largest_memory(plan: Plan) -> list[int] | None:
-    totals = [0, 0, 0]
-    for step in all_steps(plan.steps):
-        if isinstance(step, Allocate) and step.buffer.home is Home.RESULT:
-            step = Reserve((step.buffer,), (step.buffer.bytes,))
-        if isinstance(step, Repeat) and step.stacks:
-            return None
-        if isinstance(step, Reserve):
-            ends: dict[Symbol, int] = {s: s.hi for buffer in step.buffers for s in symbolic.symbols_of(buffer.size)}
-            if any(end >= DIM_LIMIT for end in ends.values()):
-                return None
-            extent = measure(step, lambda size: symbolic.evaluate(size, ends), max)  # noqa: B023 (called at once)
-            totals = [a + b for a, b in zip(totals, (extent.arena, extent.live_peak, extent.unshared), strict=True)]
-    return totals
+def _region(step: Step) -> Reserve | None:
+    if isinstance(step, Allocate) and step.buffer.home is Home.RESULT:
+        return Reserve((step.buffer,), (step.buffer.bytes,), step.buffer.bytes)
+    return step if isinstance(step, Reserve) else None
+
+
+def _most(alternatives: Sequence[Sequence[Step]], sizes: Mapping[Symbol, int]) -> list[int]:
+    """The figures of gears or branches, of which only one runs."""
+    figures = [[0, 0, 0]]
+    for steps in alternatives:
+        parts = [[0, 0, 0]]
+        for step in steps:
+            if region := _region(step):
+                extent = measure(region, lambda size: symbolic.evaluate(size, sizes), max)
+                parts.append([extent.arena, extent.live_peak, extent.unshared])
+            parts.append(_most([step.steps] if isinstance(step, Fork) else [b.steps for b in blocks_of(step)], sizes))
+        figures.append(list(map(sum, zip(*parts))))
+    return list(map(max, zip(*figures)))

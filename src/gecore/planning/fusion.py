@@ -41,8 +41,8 @@ class Fusion:
     anchors: dict[Value, tuple[Node, tuple[Node, ...]]] = field(default_factory=dict)
 
 
-def fuse(graph: Graph, orders: Mapping[Value, Order]) -> Fusion:
-    """Decide the kernels of a graph whose layouts are chosen."""
+def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> Fusion:
+    """Decide the kernels of a graph whose layouts are chosen. Unless `enabled`, only views are left out."""
     fusion = Fusion()
     demands: dict[Value, dict[_Demand, None]] = defaultdict(dict)
     sizes: dict[Value, int] = defaultdict(int)
@@ -69,7 +69,7 @@ def fuse(graph: Graph, orders: Mapping[Value, Order]) -> Fusion:
                 return False
             # A long chain of views makes a long index expression.
             return all(len(demand.path) < _MOST_NODES // 4 for demand in asked)
-        if any(demand.from_memory or sizes[demand.root] >= _MOST_NODES for demand in asked):
+        if not enabled or any(demand.from_memory or sizes[demand.root] >= _MOST_NODES for demand in asked):
             return False
         if len(asked) > 1:
             return len(asked) == 2 and _cheaper_than_a_store(node)

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from gecore.ir.symbolic import Dim, Symbol, product
-from gecore.planning.buffers import Buffer
-from gecore.planning.elements import Element, Load, Lookup, rebuild, walk
+from gecore.ir.symbolic import Dim, Expr, Symbol, product
+from gecore.planning.elements import Element, Lookup, Padded, rebuild, walk
 
 Axes = tuple[Symbol, ...]
 
@@ -41,6 +40,22 @@ class Nest:
         """Every element that is computed or read."""
         roots = [root for name, root in self._roots().items() if name != "target"]
         return walk([*roots, *self.target.operands[1:]])
+
+    @property
+    def summed(self) -> Iterator[Element]:
+        """The elements that are read inside a reduction, and so at other places than the result's."""
+        return walk(root for name, root in self._roots().items() if name not in ("target", "body"))
+
+    @property
+    def sizes(self) -> list[Dim]:
+        """The extents of its loops, and of what it checks indices against."""
+        members = [getattr(self, field.name) for field in fields(self)]
+        members += [x.symbols if isinstance(x, Lookup) else x.extents for x in self._limited()]
+        items = (item for member in members for item in (member if isinstance(member, tuple) else [member]))
+        return [extent(item) if isinstance(item, Symbol) else item for item in items if isinstance(item, Symbol | Expr)]
+
+    def _limited(self) -> list[Lookup | Padded]:
+        return [element for element in walk(self._roots().values()) if isinstance(element, Lookup | Padded)]
 
     @property
     def destination(self) -> Element:
@@ -125,15 +140,3 @@ Kernel = Loops | Contraction | Window | Sort
 def nests(kernel: Kernel) -> tuple[Nest, ...]:
     """The parts of a kernel, in running order."""
     return kernel.stages if isinstance(kernel, Loops) else (kernel,)
-
-
-def buffers_read(kernel: Kernel) -> list[Buffer]:
-    """The buffers that a kernel reads."""
-    found = (element.buffer for nest in nests(kernel) for element in nest.inputs if isinstance(element, Load))
-    return list(dict.fromkeys(found))
-
-
-def buffers_written(kernel: Kernel) -> list[Buffer]:
-    """The buffers that a kernel writes."""
-    targets = (nest.destination for nest in nests(kernel))
-    return list(dict.fromkeys(target.buffer for target in targets if isinstance(target, Load)))

@@ -7,7 +7,7 @@ a tensor cannot be computed straight into the concatenation or the output that i
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from gecore.ir import symbolic
 from gecore.ir.graph import Graph, Node, Value
@@ -63,14 +63,17 @@ def order_through(view: Node, order: Order) -> Order | None:
     return tuple(result)
 
 
-def choose_layouts(graph: Graph, given: Mapping[Value, Order]) -> dict[Value, Order]:
-    """The layout of each value, given those of the graph's inputs. Adds the copies that they need."""
-    return _Chooser(graph, given).choose()
+def choose_layouts(graph: Graph, given: Mapping[Value, Order], appends: Collection[Node] = ()) -> dict[Value, Order]:
+    """The layout of each value, given those of the graph's inputs. Adds the copies that they need.
+
+    `appends` are concatenations that grow an input where it lies.
+    """
+    return _Chooser(graph, given, appends).choose()
 
 
 class _Chooser:
-    def __init__(self, graph: Graph, given: Mapping[Value, Order]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, given: Mapping[Value, Order], appends: Collection[Node]) -> None:
+        self.graph, self.appends = graph, appends
         self.orders = dict(given)
         self.placed: set[Value] = set()  # already part of a concatenation, an output or a loop's state
         self.epoch = 0  # how many nodes have bound symbols so far
@@ -101,9 +104,12 @@ class _Chooser:
             if declaration is not p.const and not node.subgraphs:
                 self.first_written[value] = self.epoch
         if declaration is p.concat:
-            for port in range(len(node.inputs)):
+            ports = range(node in self.appends, len(node.inputs))
+            for port in ports:
                 self._claim(node, port, self.orders[node.output], node.output.type.symbols, exact=False)
-            self.first_written[node.output] = min(self.first_written[part] for part in node.operands)
+            self.first_written[node.output] = min(self.first_written[node.operands[port]] for port in ports)
+            if node in self.appends:
+                self.placed.add(node.output)
         elif p.is_elementwise(declaration):
             for operand in node.operands:
                 if operand.constant is not None and len(operand.uses) == 1:
@@ -117,7 +123,7 @@ class _Chooser:
             return channels_last(value)
         if declaration is p.transpose or declaration is p.reshape:
             return order_through(node, self.orders[node.operands[0]]) or row_major(value)
-        if declaration is p.matmul or node.subgraphs or not node.inputs:
+        if declaration is p.matmul or node in self.appends or node.subgraphs or not node.inputs:
             return row_major(value)
         if declaration is p.gather or declaration is p.scatter:
             return self.orders[node.operands[0]]

@@ -6,21 +6,24 @@ Buffers whose sizes depend on data cannot be placed on entry, so each step that 
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import pairwise
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
-from gecore.planning.buffers import Buffer, Home
-from gecore.planning.plan import Reserve, Step, bound_by, touched
+from gecore.planning.buffers import Buffer
+from gecore.planning.plan import Fork, Reserve, Step, bound_by, touched
 
 # Open sizes are packed as if they were this large. Any size is right; those near it waste the least.
 _TYPICAL_SIZE = 96
 
 Lifetimes = dict[Buffer, tuple[int, int]]
+Rivals = dict[Buffer, dict[Buffer, None]]  # sets that keep their order, so that a model always compiles alike
 
 
 class _Number(Protocol):
@@ -40,7 +43,7 @@ class Extent(Generic[N]):
     unshared: N
 
 
-def lifetimes(steps: list[Step], own: set[Buffer]) -> Lifetimes:
+def lifetimes(steps: Sequence[Step], own: Collection[Buffer]) -> Lifetimes:
     """The first and the last step that uses each of a block's `own` buffers."""
     spans: Lifetimes = {}
     for time, step in enumerate(steps):
@@ -50,19 +53,61 @@ def lifetimes(steps: list[Step], own: set[Buffer]) -> Lifetimes:
     return spans
 
 
-def place_buffers(steps: list[Step], buffers: list[Buffer], reuse: bool) -> list[Step]:
-    """Stack a block's arena buffers, and add the steps that reserve them."""
-    spans = lifetimes(steps, {buffer for buffer in buffers if buffer.home is Home.ARENA})
+def place_buffers(steps: Sequence[Step], own: Collection[Buffer], reuse: bool) -> list[Step]:
+    """Stack a block's `own` buffers in the arena, and add the steps that reserve them."""
     ready = {symbol: time + 1 for time, step in enumerate(steps) for symbol in bound_by(step)}
     regions: dict[int, Lifetimes] = defaultdict(dict)
-    for buffer, span in spans.items():
+    for buffer, span in lifetimes(steps, own).items():
         regions[max((ready.get(symbol, 0) for symbol in symbolic.symbols_of(buffer.size)), default=0)][buffer] = span
     reserves: dict[int, list[Step]] = defaultdict(list)
-    for region in regions.values():
+    tenants = Counter(buffer.memory for buffer in own)
+    turns = {time: _Turns(step) for time, step in enumerate(steps) if isinstance(step, Fork)}
+    for spans in regions.values():
+        rivals = _rivals(spans, turns)
+        stacked = _pack(spans, rivals) if reuse else _line_up(list(spans))
+        unshared = symbolic.total(buffer.bytes * tenants[buffer] for buffer in spans)
         # As late as can be, when the requirements that its sizes rest on have been checked.
-        first = min(start for start, _ in region.values())
-        reserves[first].append(Reserve(_pack(region) if reuse else _line_up(list(region)), _crowds(region)))
+        reserves[min(start for start, _ in spans.values())].append(Reserve(stacked, _crowds(spans, rivals), unshared))
     return [new for time, step in enumerate(steps) for new in (*reserves[time], step)]
+
+
+class _Turns:
+    """What the events of a fork prove about the order of its steps, with one bit for each step."""
+
+    def __init__(self, fork: Fork) -> None:
+        self.users: dict[Buffer, int] = defaultdict(int)
+        self.finished: dict[Buffer, int] = {}  # before any of a buffer's users starts
+        ends: list[int] = []
+        bit = 1
+        for segment in fork.segments:
+            finished = reduce(operator.or_, (ends[other] for other in segment.after), 0)
+            for step in segment.steps:
+                for buffer in touched(step):
+                    self.users[buffer] |= bit
+                    self.finished[buffer] = self.finished.get(buffer, finished) & finished
+                finished, bit = finished | bit, bit << 1
+            ends.append(finished)
+
+    def in_turn(self, first: Buffer, second: Buffer) -> bool:
+        return not self.users[first] & ~self.finished[second]
+
+
+def _rivals(spans: Lifetimes, turns: Mapping[int, _Turns]) -> Rivals:
+    """For each buffer, those that may be alive together with it."""
+
+    def precedes(first: Buffer, second: Buffer) -> bool:
+        time = spans[first][1]
+        return time == spans[second][0] and time in turns and turns[time].in_turn(first, second)
+
+    rivals: Rivals = {buffer: {} for buffer in spans}
+    alive: list[Buffer] = []
+    for buffer in sorted(spans, key=lambda buffer: spans[buffer][0]):
+        alive = [other for other in alive if spans[other][1] >= spans[buffer][0]]
+        for other in alive:
+            if not precedes(other, buffer) and not precedes(buffer, other):
+                rivals[buffer][other] = rivals[other][buffer] = None
+        alive.append(buffer)
+    return rivals
 
 
 def measure(region: Reserve, size: Callable[[Dim], N], larger: Callable[[N, N], N]) -> Extent[N]:
@@ -74,12 +119,20 @@ def measure(region: Reserve, size: Callable[[Dim], N], larger: Callable[[N, N], 
         ends[buffer] = starts[buffer] + size(buffer.bytes)
     covered = {lower for buffer in region.buffers for lower in buffer.below}
     top = reduce(larger, (end for buffer, end in ends.items() if buffer not in covered))
-    unshared = size(symbolic.total(buffer.bytes for buffer in region.buffers))
-    return Extent(starts, top, reduce(larger, map(size, region.crowds)), unshared)
+    return Extent(starts, top, reduce(larger, map(size, region.crowds)), size(region.unshared))
 
 
-def _crowds(spans: Lifetimes) -> tuple[Dim, ...]:
-    totals = dict.fromkeys(symbolic.total(buffer.bytes for buffer in alive) for alive in live_sets(spans))
+def _crowds(spans: Lifetimes, rivals: Rivals) -> tuple[Dim, ...]:
+    """For each buffer, the bytes of a set of buffers that can all be alive when it is born."""
+    totals: dict[Dim, None] = {}
+    sizes = {buffer: typical(buffer.bytes) for buffer in spans}
+    for buffer, (born, _) in spans.items():
+        crowd = [buffer]
+        for other in sorted((r for r in rivals[buffer] if spans[r][0] <= born), key=lambda r: -sizes[r]):
+            # Only inside a fork can two that are both alive at a step be proved to take turns.
+            if spans[other][0] < born < spans[other][1] or all(member in rivals[other] for member in crowd):
+                crowd.append(other)
+        totals[symbolic.total(member.bytes for member in crowd)] = None
     fullest: dict[Dim, Dim] = {}  # of totals that differ by a constant, only the highest counts
     for total in totals:
         varying = total - symbolic.terms_of(total).get((), 0)
@@ -93,27 +146,14 @@ def typical(size: Dim) -> int:
     return symbolic.evaluate(size, guesses)
 
 
-def live_sets(spans: Lifetimes) -> Iterator[list[Buffer]]:
-    """The buffers alive at each moment at which one is born."""
-    alive: list[Buffer] = []
-    for buffer, (start, _) in sorted(spans.items(), key=lambda item: item[1][0]):
-        alive = [*(other for other in alive if spans[other][1] >= start), buffer]
-        yield alive
-
-
 def _line_up(buffers: list[Buffer]) -> tuple[Buffer, ...]:
-    for lower, upper in zip(buffers, buffers[1:], strict=False):
+    for lower, upper in pairwise(buffers):
         upper.below = [lower]
     return tuple(buffers)
 
 
-def _pack(spans: Lifetimes) -> tuple[Buffer, ...]:
+def _pack(spans: Lifetimes, rivals: Rivals) -> tuple[Buffer, ...]:
     """Place the buffers one by one in the lowest gap that they fit, in whichever of a few orders ends lowest."""
-    rivals: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in spans}
-    for *others, newest in live_sets(spans):
-        rivals[newest] += others
-        for other in others:
-            rivals[other].append(newest)
     sizes = {buffer: max(typical(buffer.bytes), 1) for buffer in spans}
 
     def offsets_for(order: list[Buffer]) -> dict[Buffer, int]:
@@ -139,9 +179,5 @@ def _pack(spans: Lifetimes) -> tuple[Buffer, ...]:
         lower = [rival for rival in rivals[buffer] if best[rival] < best[buffer]]
         # One that is alive together with the highest of them lies below that one already.
         top = max(lower, key=best.__getitem__, default=None)
-        buffer.below = [r for r in lower if top is None or r is top or not _overlap(spans[r], spans[top])]
+        buffer.below = [r for r in lower if top is None or r is top or r not in rivals[top]]
     return tuple(stacked)
-
-
-def _overlap(a: tuple[int, int], b: tuple[int, int]) -> bool:
-    return a[0] <= b[1] and b[0] <= a[1]

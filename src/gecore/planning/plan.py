@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from gecore.ir.graph import Graph, Requirement
-from gecore.ir.symbolic import Dim, Symbol
+from gecore.ir.graph import Graph, Requirement, Value
+from gecore.ir.symbolic import Dim, Symbol, symbols_of
 from gecore.ir.types import Shape
 from gecore.planning.buffers import Buffer, Storage
-from gecore.planning.kernels import Kernel, buffers_read, buffers_written
+from gecore.planning.elements import Load
+from gecore.planning.kernels import Kernel, Loops, Stage, extent, nests
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,25 @@ class Launch:
     """Run a kernel."""
 
     kernel: Kernel
+
+    @cached_property
+    def read(self) -> list[Buffer]:
+        """A stage whose steps may collide counts as reading its target, so that nothing passes it."""
+        elements = [element for nest in nests(self.kernel) for element in nest.inputs]
+        elements += [nest.destination for nest in nests(self.kernel) if isinstance(nest, Stage) and nest.serial]
+        return list(dict.fromkeys(element.buffer for element in elements if isinstance(element, Load)))
+
+    @cached_property
+    def written(self) -> list[Buffer]:
+        return [target.buffer for nest in nests(self.kernel) if isinstance(target := nest.destination, Load)]
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """The sizes that the kernel depends on."""
+        dims = [dim for nest in nests(self.kernel) for dim in (*nest.dims, *nest.sizes)]
+        dims += [buffer.size for buffer in (*self.read, *self.written)]
+        dims += map(extent, self.kernel.outer if isinstance(self.kernel, Loops) else ())
+        return frozenset(symbol for symbol in _symbols(dims) if symbol.extent is None)
 
 
 @dataclass(frozen=True)
@@ -41,6 +62,7 @@ class Reserve:
 
     buffers: tuple[Buffer, ...]
     crowds: tuple[Dim, ...]  # the bytes alive at once, at each moment that may be the fullest
+    unshared: Dim  # the bytes that it would take if nothing were reused
 
 
 @dataclass(frozen=True)
@@ -87,29 +109,91 @@ class Repeat:
     name: str
 
 
-Step = Launch | Bind | Seed | Reserve | Allocate | Branch | Repeat | Requirement
+@dataclass(frozen=True)
+class Segment:
+    """Steps on one stream, between events. `after` numbers the segments that must be finished first."""
+
+    stream: int
+    after: tuple[int, ...]
+    steps: list[Step]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Run segments side by side, and wait for all. They are listed in an order that one worker can follow."""
+
+    segments: tuple[Segment, ...]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for segment in self.segments for step in segment.steps]
+
+
+Step = Launch | Bind | Seed | Reserve | Allocate | Branch | Repeat | Fork | Requirement
+
+
+@dataclass(frozen=True)
+class State:
+    """An input that the model keeps from call to call, and the output that becomes its next value.
+
+    If the output only appends to it along `axis`, the two are one buffer, in which that axis has room for
+    `capacity` elements. Otherwise the output is written to `successor`.
+    """
+
+    input: Value
+    output: Value
+    buffer: Buffer
+    successor: Buffer
+    axis: int = 0
+    capacity: Symbol | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A graph's steps, and the buffers that stand for its inputs."""
+    """A graph's steps. The caller gives `inputs` and gets `outputs`; the graph's others are its `states`."""
 
     graph: Graph
-    inputs: tuple[Buffer, ...]
+    inputs: dict[Value, Buffer]
+    outputs: list[tuple[str, Value]]
+    states: list[State]
     steps: list[Step]
 
 
+def reads(step: Step) -> list[Buffer]:
+    """The memory of its own block, or of outer ones, that a step reads."""
+    match step:
+        case Launch():
+            found: Sequence[Buffer] = step.read
+        case Bind():
+            found = [step.source.buffer]
+        case Branch():
+            found = [step.selector.buffer, *step.captured]
+        case Repeat():
+            found = [*step.state, *step.captured]
+        case _:
+            found = [buffer for inner in step.steps for buffer in reads(inner)] if isinstance(step, Fork) else []
+    return [buffer.memory for buffer in found]
+
+
+def writes(step: Step) -> list[Buffer]:
+    """The memory of its own block that a step writes."""
+    match step:
+        case Launch():
+            found: Sequence[Buffer] = step.written
+        case Seed():
+            found = [step.target.buffer]
+        case Branch():
+            found = step.results
+        case Repeat():
+            found = [*step.state, *step.stacks]
+        case _:
+            found = [buffer for inner in step.steps for buffer in writes(inner)] if isinstance(step, Fork) else []
+    return [buffer.memory for buffer in found]
+
+
 def touched(step: Step) -> list[Buffer]:
-    """The buffers of its own block that a step reads or writes."""
-    if isinstance(step, Launch):
-        return buffers_read(step.kernel) + buffers_written(step.kernel)
-    if isinstance(step, Bind):
-        return [step.source.buffer]
-    if isinstance(step, Seed):
-        return [step.target.buffer]
-    if isinstance(step, Branch):
-        return [step.selector.buffer, *step.captured]
-    return [*step.state, *step.captured] if isinstance(step, Repeat) else []
+    """The memory that a step reads or writes."""
+    return reads(step) + writes(step)
 
 
 def bound_by(step: Step) -> tuple[Symbol, ...]:
@@ -118,7 +202,33 @@ def bound_by(step: Step) -> tuple[Symbol, ...]:
         return tuple(symbol for symbol, _ in step.blocks[0].sizes)
     if isinstance(step, Repeat):
         return (step.count, *(symbol for symbol, _ in step.sizes))
+    if isinstance(step, Fork):
+        return tuple(symbol for inner in step.steps for symbol in bound_by(inner))
     return step.symbols if isinstance(step, Bind) else ()
+
+
+def needed_symbols(step: Step) -> frozenset[Symbol]:
+    """The symbols that must have their values before a step runs."""
+    match step:
+        case Launch() | Requirement():
+            return step.symbols
+        case Reserve():
+            return _symbols(buffer.size for buffer in step.buffers)
+        case Allocate():
+            return _symbols(step.shape)
+        case Bind():
+            return _symbols([step.source.offset, *step.source.strides])
+        case Seed():
+            return _symbols([step.target.offset])
+    inner = step.steps if isinstance(step, Fork) else [each for block in blocks_of(step) for each in block.steps]
+    sizes = [dim for block in blocks_of(step) for _, dim in block.sizes]
+    sizes += [dim for _, dim in step.sizes] if isinstance(step, Repeat) else []
+    sizes += [step.selector.offset] if isinstance(step, Branch) else []
+    return _symbols(sizes).union(*map(needed_symbols, inner)).difference(bound_by(step), *map(bound_by, inner))
+
+
+def _symbols(dims: Iterable[Dim]) -> frozenset[Symbol]:
+    return frozenset().union(*map(symbols_of, dims))
 
 
 def blocks_of(step: Step) -> tuple[Block, ...]:
@@ -126,9 +236,10 @@ def blocks_of(step: Step) -> tuple[Block, ...]:
     return step.blocks if isinstance(step, Branch) else (step.body,) if isinstance(step, Repeat) else ()
 
 
-def all_steps(steps: list[Step]) -> Iterator[Step]:
-    """The steps, with those inside branches and loops."""
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, with those inside forks, branches and loops."""
     for step in steps:
         yield step
+        yield from all_steps(step.steps if isinstance(step, Fork) else ())
         for block in blocks_of(step):
             yield from all_steps(block.steps)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,21 +16,44 @@ from gecore.ops.declaration import primitive_of
 from gecore.planning import rows
 from gecore.planning.axes import simplify_loops
 from gecore.planning.buffers import Buffer, Home, Order, Storage, dense_strides
+from gecore.planning.checker import check_plan
+from gecore.planning.deaths import with_poison, write_in_place
+from gecore.planning.dependencies import predecessors
 from gecore.planning.elements import Element, Load, Read
 from gecore.planning.fusion import fuse
 from gecore.planning.kernels import Contraction, Kernel, Loops, Nest, Sort, Stage, Window
 from gecore.planning.layout import choose_layouts, row_major
 from gecore.planning.lowering import lower
 from gecore.planning.memory import place_buffers
+from gecore.planning.options import PlanOptions
+from gecore.planning.ordering import reorder
 from gecore.planning.plan import Allocate, Bind, Block, Branch, Launch, Plan, Repeat, Seed, Step, bound_by, touched
 from gecore.planning.preparation import prepare
+from gecore.planning.states import keep_states
+from gecore.planning.streams import assign_streams
 
 
-def plan(graph: Graph, reuse_memory: bool = True) -> Plan:
-    """Plan a call. This changes the graph, which must hold only primitives."""
-    inputs = [(_dense(Home.INPUT, value, number), row_major(value)) for number, value in enumerate(graph.inputs)]
-    steps = _Planner(graph, inputs, Home.OUTPUT, reuse_memory).steps()
-    return Plan(graph, tuple(storage.buffer for storage, _ in inputs), steps)
+def plan(graph: Graph, options: PlanOptions) -> Plan:
+    """Plan a call, and prove the plan safe. This changes the graph, which must hold only primitives."""
+    prepare(graph)
+    outputs = [
+        (name, y) for name, y in zip(graph.output_names, graph.outputs, strict=True) if name not in options.state
+    ]
+    kept = keep_states(graph, options.state)
+    inputs = {x: _dense(Home.INPUT, x) for x in graph.inputs if x not in kept.storages}
+    planner = _Planner(
+        graph, {**inputs, **kept.storages}, {x: row_major(x) for x in graph.inputs}, options, kept.appends
+    )
+    for number, value in enumerate(graph.outputs[: len(outputs)]):
+        planner.allocated(value, Home.OUTPUT, number)
+    replaced = iter(graph.outputs[len(outputs) :])
+    states = [
+        state if state.capacity else replace(state, successor=planner.allocated(next(replaced), Home.RESULT))
+        for state in kept.states
+    ]
+    result = Plan(graph, {x: storage.buffer for x, storage in inputs.items()}, outputs, states, planner.steps())
+    check_plan(result)
+    return result
 
 
 def _dense(home: Home, value: Value, number: int = 0, order: Order | None = None) -> Storage:
@@ -48,28 +71,41 @@ class _Task:
 
 
 class _Planner:
-    def __init__(self, graph: Graph, inputs: Sequence[tuple[Storage, Order]], results: Home, reuse: bool) -> None:
-        prepare(graph)
-        self.graph, self.reuse = graph, reuse
-        self.orders = choose_layouts(graph, {x: order for x, (_, order) in zip(graph.inputs, inputs, strict=True)})
-        self.fusion = fuse(graph, self.orders)
-        self.storages = {x: storage for x, (storage, _) in zip(graph.inputs, inputs, strict=True)}
-        self.buffers: list[Buffer] = []  # those that this graph places in the arena
+    def __init__(
+        self,
+        graph: Graph,
+        storages: dict[Value, Storage],
+        orders: Mapping[Value, Order],
+        options: PlanOptions,
+        appends: Collection[Node] = (),
+    ) -> None:
+        self.graph, self.storages, self.options = graph, storages, options
+        self.orders = choose_layouts(graph, orders, appends)
+        self.fusion = fuse(graph, self.orders, options.fusion)
+        self.buffers: set[Buffer] = set()  # those that this graph places in the arena
         self.unallocated: dict[Buffer, Allocate] = {}
-        self.results = [self._allocated(value, results, number) for number, value in enumerate(graph.outputs)]
 
-    def _allocated(self, value: Value, home: Home, number: int = 0) -> Buffer:
+    def allocated(self, value: Value, home: Home, number: int = 0) -> Buffer:
+        """Give a value memory of its own, outside the arena."""
         self.storages[value] = storage = _dense(home, value, number)
         self.unallocated[storage.buffer] = Allocate(storage.buffer, value.shape)
         return storage.buffer
 
     def steps(self) -> list[Step]:
+        options = self.options
         self._place_parts()
         tasks = self._tasks()
         readers = Counter(value for task in tasks for value in _values_read(task))
-        work = [self._step(task, readers) for task in tasks]
-        steps = self._with_checks([step for step in work if step is not None])
-        return place_buffers(steps, self.buffers, self.reuse)
+        steps = [step for task in tasks if (step := self._step(task, readers)) is not None]
+        checked = {symbol for need in self.graph.requirements.values() for symbol in need.symbols}
+        steps = reorder(steps, predecessors(steps, checked))
+        if options.reuse_memory:
+            write_in_place(steps, self.buffers)
+        if options.poison:
+            steps = with_poison(steps, self.buffers)
+        if options.streams != 1:
+            steps = assign_streams(steps, checked, options)
+        return place_buffers(self._with_checks(steps), self.buffers, options.reuse_memory)
 
     def storage(self, value: Value) -> Storage:
         if value not in self.storages:
@@ -77,14 +113,14 @@ class _Planner:
                 self.storages[value] = _weight(value, self.orders[value])
             else:
                 self.storages[value] = _dense(Home.ARENA, value, order=self.orders[value])
-                self.buffers.append(self.storages[value].buffer)
+                self.buffers.add(self.storages[value].buffer)
         return self.storages[value]
 
     def _place_parts(self) -> None:
         """Put the parts of each concatenation inside it, and the first state of each loop where the loop keeps it."""
         for node in reversed(self.graph):
             for value in node.operands[: node.attrs.get("carried", 0)]:
-                self._allocated(value, Home.RESULT)
+                self.allocated(value, Home.RESULT)
             if node.op == p.concat.key:
                 whole, axis = self.storage(node.output), node.attrs["axis"]
                 offset = whole.offset
@@ -110,7 +146,8 @@ class _Planner:
                 for nest in lower(node.output, self.fusion, self.orders):
                     reads = (finished.get(read.value, -1) for read in nest.inputs if isinstance(read, Read))
                     latest = max(barrier, *reads, -1)
-                    if latest < 0 or node.op == p.scatter.key or not _joins(tasks[latest], nest):
+                    apart = latest < 0 or node.op == p.scatter.key or not self.options.fusion
+                    if apart or not _joins(tasks[latest], nest):
                         latest = len(tasks)
                         tasks.append(_Task(nests=[nest], shared=len(nest.axes) if isinstance(nest, Stage) else 0))
                     finished[node.output] = latest
@@ -151,14 +188,18 @@ class _Planner:
         return Load(element.dtype, dims=(storage.at(element.dims),), buffer=storage.buffer)
 
     def _block(self, graph: Graph, inputs: Sequence[tuple[Storage, Order]], node: Node) -> Block:
-        inner = _Planner(graph, inputs, Home.RESULT, self.reuse)
+        prepare(graph)
+        storages = {x: storage for x, (storage, _) in zip(graph.inputs, inputs, strict=True)}
+        orders = {x: order for x, (_, order) in zip(graph.inputs, inputs, strict=True)}
+        inner = _Planner(graph, storages, orders, replace(self.options, streams=1))
+        results = tuple(inner.allocated(value, Home.RESULT) for value in graph.outputs)
         sizes: dict[Symbol, Dim] = {}
         for outside, inside in zip(node.outputs, graph.outputs, strict=True):
             # A stack has one more axis, in front.
             for general, size in zip(reversed(outside.shape), reversed(inside.shape), strict=False):
                 if (symbol := symbolic.as_symbol(general)) in node.bound_symbols:
                     sizes[symbol] = size
-        return Block(inner.steps(), tuple(inner.results), tuple(sizes.items()))
+        return Block(inner.steps(), results, tuple(sizes.items()))
 
     def _captured(self, values: Sequence[Value]) -> tuple[list[tuple[Storage, Order]], tuple[Buffer, ...]]:
         return [(self.storage(x), self.orders[x]) for x in values], tuple(self.storage(x).buffer for x in values)

@@ -6,22 +6,42 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gecore.backends.cpu import toolchain
-from gecore.backends.cpu.entry import write_entry
+from gecore.backends.cpu.entry import state_words, write_entry
+from gecore.backends.cpu.frame import CHUNK_CYCLES
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target
 from gecore.backends.signature import signature
+from gecore.ir.dtypes import DType
+from gecore.planning.options import Machine
 from gecore.planning.plan import Plan
 from gecore.runtime.image import Image
 
 
+def machine(target: Target) -> Machine:
+    """A target as the planner's cost model sees it."""
+    lanes = target.lanes(DType.F32)
+    return Machine(
+        multiply_adds=2 * lanes,
+        elements=lanes,
+        weight_bytes=24,
+        split_cycles=CHUNK_CYCLES,
+        event_cycles=CHUNK_CYCLES // 4,
+        wide_cycles=10 * CHUNK_CYCLES,
+    )
+
+
 def build_image(
-    plans: Sequence[Plan], target: Target, info: dict[str, Any], progress: Callable[[int, int], None] | None = None
+    plans: Sequence[Plan],
+    target: Target,
+    info: dict[str, Any],
+    progress: Callable[[int, int], None] | None = None,
+    before_kernel: int | None = None,
 ) -> Image:
     """Compile one plan, or one for each gear. `progress` is told how many functions are done, and of how many."""
-    library = Library(target)
+    library = Library(target, before_kernel)
     entry = write_entry(plans, library)
     block = toolchain.build({name: code for code, name in library.names.items()} | {"entry": entry}, target, progress)
-    inputs, outputs = signature([plan.graph for plan in plans])
+    inputs, outputs = signature(plans)
     return Image(
         architecture=target.architecture,
         features=target.features,
@@ -33,4 +53,5 @@ def build_image(
         weights=library.weights.weights,
         weight_bytes=library.weights.size,
         info=info,
+        state_words=state_words(plans[0].states),
     )

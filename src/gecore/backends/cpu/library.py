@@ -30,13 +30,15 @@ class Call:
 class Library:
     """Grows while the entry function is written."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, before_kernel: int | None = None) -> None:
         self.target = target
+        self.before_kernel = before_kernel  # as in `DebugOptions`
         self.weights = WeightPool()
         self.names: dict[Function, str] = {}
         self.faults: dict[str, int] = {}
 
-    def _name(self, function: Function) -> str:
+    def name(self, function: Function) -> str:
+        """The name under which a function is built into the model."""
         return self.names.setdefault(function, f"kernel{len(self.names)}")
 
     def fault_number(self, message: str) -> int:
@@ -54,7 +56,15 @@ class Library:
             write_window(frame, kernel)
         else:
             write_sort(frame, kernel)
-        return Call(self._name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)
+        return Call(self.name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)
+
+    def zero_function(self) -> str:
+        """The name of `void zero(void *to, int64 bytes)`."""
+        e, lanes = Emitter(self.target, [Ptr, DType.I64]), self.target.vector_bytes
+        to, size = e.parameters
+        with e.loop(0, size, lanes) as at:
+            e.store(to.at(at, DType.U8), e.const(0, DType.U8, lanes), size - at)
+        return self.name(e.finish())
 
     def copy_function(self) -> str:
         """The name of `void copy(void *to, const void *from, int64 bytes)`."""
@@ -62,4 +72,4 @@ class Library:
         to, source, size = e.parameters
         with e.loop(0, size, lanes) as at:
             e.store(to.at(at, DType.U8), e.load(source.at(at, DType.U8), DType.U8, lanes, size - at), size - at)
-        return self._name(e.finish())
+        return self.name(e.finish())

@@ -165,9 +165,9 @@ def _combined(scope: Scope, stage: Stage, partial: Val) -> Val:
     """A partial result with one more term."""
     e, term = scope.frame.e, stage.term
     assert term is not None
-    if stage.reducer == "add" and isinstance(term, Apply) and term.op == "mul" and term.dtype is partial.dtype:
-        if term.dtype.is_float:
-            return e.fma(scope.value(term.operands[0]), scope.value(term.operands[1]), partial)
+    sums_floats = stage.reducer == "add" and term.dtype.is_float and term.dtype is partial.dtype
+    if sums_floats and isinstance(term, Apply) and term.op == "mul":
+        return e.fma(scope.value(term.operands[0]), scope.value(term.operands[1]), partial)
     return elementwise.apply(e, stage.reducer, partial, e.convert(scope.value(term), partial.dtype))
 
 

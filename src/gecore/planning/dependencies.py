@@ -1,0 +1,72 @@
+"""Which steps must run before which, and how long each takes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from gecore.ir import symbolic
+from gecore.ir.symbolic import Dim, Symbol
+from gecore.planning.buffers import Buffer
+from gecore.planning.elements import Apply, Load, Matrices, walk
+from gecore.planning.kernels import Contraction, Kernel, Loops, Window, extent, nests, volume
+from gecore.planning.options import Machine
+from gecore.planning.plan import Launch, Step, bound_by, needed_symbols, reads, writes
+
+
+def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set[int]]:
+    """For each step, earlier ones that it must follow.
+
+    A step that binds one of the `checked` symbols keeps its place among all steps, since any later one may be
+    safe only once a requirement on that symbol has been checked.
+    """
+    writers: dict[Buffer, list[int]] = defaultdict(list)
+    readers: dict[Buffer, list[int]] = defaultdict(list)
+    binders: dict[Symbol, int] = {}
+    result: list[set[int]] = []
+    fence = -1
+    for time, step in enumerate(steps):
+        before = {binders[symbol] for symbol in needed_symbols(step) if symbol in binders} if binders else set()
+        before.update(*(writers[buffer] for buffer in reads(step)), [fence] if fence >= 0 else [])
+        for buffer in writes(step):
+            before.update(readers[buffer])
+            before.update(other for other in writers[buffer] if not _write_fixed_parts(step, steps[other]))
+        for buffer in reads(step):
+            readers[buffer].append(time)
+        for buffer in writes(step):
+            if buffer in reads(step):  # it follows all who came before, so it can stand for them
+                writers[buffer], readers[buffer] = [], []
+            writers[buffer].append(time)
+        binders.update(dict.fromkeys(bound_by(step), time))
+        if any(symbol in checked for symbol in bound_by(step)):
+            before.update(range(fence + 1, time))
+            fence = time
+        result.append(before)
+    return result
+
+
+def _write_fixed_parts(*steps: Step) -> bool:
+    """Whether these are the parts of a concatenation, at places that the plan's checker can list."""
+    return all(
+        isinstance(step, Launch)
+        and not needed_symbols(step)
+        and all(isinstance(nest.target, Load) for nest in nests(step.kernel))
+        for step in steps
+    )
+
+
+def work(kernel: Kernel, machine: Machine) -> Dim:
+    """About how many cycles one worker needs for a kernel."""
+    if isinstance(kernel, Loops):
+        steps = (volume(stage.axes + stage.reduced) * sum(1 for _ in stage.inputs) for stage in kernel.stages)
+        return volume(kernel.outer) * symbolic.total(steps) // machine.elements
+    epilogue = 1 + sum(isinstance(element, Apply) for element in walk([kernel.body]))
+    if isinstance(kernel, Contraction):
+        results = volume(kernel.batch + kernel.rows) * extent(kernel.column)
+        weights = kernel.right.array.nbytes if isinstance(kernel.right, Matrices) else 0
+        arithmetic = results * volume(kernel.depth) // machine.multiply_adds
+        return arithmetic + weights // machine.weight_bytes + results * epilogue // machine.elements
+    if isinstance(kernel, Window):
+        results = volume((*kernel.rows, kernel.width, kernel.channel))
+        return results * (volume(kernel.taps) + epilogue) // machine.elements
+    return volume((*kernel.axes, kernel.line)) * 64

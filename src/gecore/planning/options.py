@@ -1,0 +1,31 @@
+"""What the planner is told: about the device, and by the user."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A device as the cost model sees it. Times are in cycles of one of its workers."""
+
+    multiply_adds: int  # in a cycle
+    elements: int  # that one element-wise step takes in a cycle
+    weight_bytes: int  # that arrive in a cycle
+    split_cycles: int  # to spread one kernel over the workers, and to wait for them
+    event_cycles: int  # for one stream to notice another's event, and to fetch what it wrote
+    wide_cycles: int  # a kernel with this much work keeps all workers busy by itself
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """None of these changes a result, but for the rounding that fusion may save."""
+
+    machine: Machine
+    reuse_memory: bool = True
+    streams: int | None = None  # at most; None lets the cost model choose
+    stream_labels: Mapping[str, str] = field(default_factory=dict)  # nodes with one label share a stream
+    state: Mapping[str, str] = field(default_factory=dict)  # each output that is fed back, with its input
+    fusion: bool = True
+    poison: bool = False  # overwrite each buffer when it dies, so that a stale read shows

@@ -1,0 +1,107 @@
+"""Kernels at sizes that the random graphs do not reach: many tiles, blocks and chunks, with ragged ends."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from compiling import TARGETS, check, compiled, graph_of, random_feeds, traced, weights
+from gecore.errors import GeError
+from gecore.ir.symbolic import Symbol
+from gecore.ops import primitives as p
+
+on_every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS.keys())
+M, K, N = (Symbol(name).dim for name in "mkn")
+
+
+def softmax(x):
+    e = p.exp(x - p.reduce(x, reducer="max", axes=[x.rank - 1]))
+    return e / p.reduce(e, reducer="add", axes=[x.rank - 1])
+
+
+@on_every_target
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 2100, 301), (7, 1, 5), (49, 4099, 70), (601, 35, 130), (13, 0, 9)])
+def test_product_with_weights(target, m, k, n):
+    def layer(x, residual):
+        w = weights(k, n) if k else p.const(value=np.zeros((0, n), np.float32))
+        return p.maximum(p.matmul(x, w) + weights(1, n) + residual, 0)
+
+    check(traced(layer, x=(m, k), residual=(m, n)), target)
+
+
+@on_every_target
+@pytest.mark.parametrize("transposed", [False, True])
+def test_product_of_two_inputs_at_any_size(target, transposed):
+    def product(a, b):
+        return p.tanh(p.matmul(a, p.transpose(b, perm=[1, 0]) if transposed else b) * 0.02)
+
+    graph = traced(product, a=(M, K), b=(N, K) if transposed else (K, N))
+    sizes = [(m, 19, 17) for m in range(18)] + [(300, 2500, 67), (5, 0, 3), (3, 4, 0), (1, 1, 1)]
+    check(graph, target, [random_feeds(graph, m=m, k=k, n=n) for m, k, n in sizes])
+
+
+@on_every_target
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "size", "stride", "dilation"),
+    [
+        (3, 20, 1, 7, 2, 1),
+        (40, 36, 1, 3, 1, 1),
+        (130, 17, 1, 3, 2, 2),
+        (48, 24, 3, 3, 1, 1),
+        (44, 44, 44, 3, 2, 1),
+        (19, 19, 19, 5, 1, 2),
+    ],
+)
+def test_convolution_at_fixed_and_open_sizes(target, channels, filters, groups, size, stride, dilation):
+    def layer(x):
+        w = p.transpose(weights(channels // groups, size, size, filters), perm=[3, 0, 1, 2])
+        pads = [(size // 2 * dilation, size // 2 * dilation), (1, size * dilation)]
+        y = p.conv(x, w, strides=[stride] * 2, pads=pads, dilations=[dilation] * 2, groups=groups)
+        return p.minimum(y + weights(filters, 1, 1), 1)
+
+    check(traced(layer, x=(2, channels, 23, 30)), target)
+    graph = traced(layer, x=(K, channels, M, N))
+    check(graph, target, [random_feeds(graph, k=k, m=m, n=n) for k, m, n in [(2, 23, 30), (1, 1, 1), (0, 5, 5)]])
+
+
+@on_every_target
+def test_attention_with_hidden_rows(target):
+    def attention(q, k, v, mask):
+        q, k, v = (p.transpose(x, perm=[0, 2, 1, 3]) for x in (q, k, v))
+        scores = p.matmul(q, p.transpose(k, perm=[0, 1, 3, 2])) * 0.2 + mask
+        return p.reshape(p.transpose(p.matmul(softmax(scores), v), perm=[0, 2, 1, 3]), shape=(2, M, 72))
+
+    graph = traced(attention, q=(2, M, 3, 24), k=(2, N, 3, 24), v=(2, N, 3, 24), mask=(2, 1, M, N))
+    all_feeds = [random_feeds(graph, m=m, n=n) for m, n in [(197, 131), (1, 40), (9, 1), (0, 3), (3, 0), (70, 1500)]]
+    all_feeds[0]["mask"][0, 0, :, :50] = -np.inf
+    all_feeds[0]["mask"][1, 0, 7] = -np.inf  # a row of NaN
+    check(graph, target, all_feeds)
+
+
+def test_long_sum_stays_accurate():
+    model = compiled(graph_of('(x: f32[6000000]) { return reduce(x, reducer="add", axes=[0]) }'))
+    np.testing.assert_allclose(model.run([np.full(6_000_000, 0.1, np.float32)])[0], [600_000], rtol=1e-5)
+
+
+def test_weights_that_are_exact_in_bfloat16_take_half_the_room():
+    exact = np.random.default_rng(0).standard_normal((256, 256)).astype(ml_dtypes.bfloat16).astype(np.float32)
+    almost = exact.copy()
+    almost[-1, -1] = np.nextafter(almost[-1, -1], 9)
+    sizes = [
+        check(traced(lambda x, w=w: p.matmul(x, p.const(value=w)), x=(1, 256))).summary.weight_bytes
+        for w in (exact, almost)
+    ]
+    assert sizes[0] * 2 == sizes[1]
+
+
+@pytest.mark.parametrize("bad", [10, -11, 2**62, -(2**63)])
+@pytest.mark.parametrize("row", [1, 40], ids=["lanes look up", "rows look up"])
+def test_index_out_of_range_names_the_node(bad, row):
+    model = compiled(
+        graph_of(f'(x: f32[10, {row}], i: i64[21, 1]) {{ y = gather(x, i, axes=[0]) @"look {{up}}" return y }}')
+    )
+    x, i = np.arange(10 * row, dtype=np.float32).reshape(10, row), np.full((21, 1), -10)
+    wrong = i.copy()
+    wrong[19] = bad
+    with pytest.raises(GeError, match=rf"'look {{up}}': index {bad} is out of range for an axis of size 10"):
+        model.run([x, wrong])
+    np.testing.assert_array_equal(model.run([x, i])[0], x[i[:, 0]])
