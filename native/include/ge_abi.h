@@ -10,6 +10,7 @@
 #define GE_ABI_VERSION 1
 #define GE_ALIGNMENT 64
 #define GE_MAX_REGIONS 1024
+#define GE_MAX_SEGMENTS 64
 
 typedef struct ge_services ge_services;
 
@@ -31,10 +32,21 @@ typedef struct ge_call {
     int64_t fault[4];
     /* Written by the entry on success: arena, live peak and unshared bytes at this call's shapes. */
     int64_t memory[3];
+    /* The words that the model keeps from call to call, or NULL if it has none. Zero after loading and after a reset.
+     * A model with state runs one call at a time, and each call finds the regions as the one before left them. */
+    int64_t *state;
     /* The runtime's private fields follow. */
 } ge_call;
 
-/* All memory that these hand out is aligned to GE_ALIGNMENT. After a failure the entry returns non-zero. */
+/* A stretch of one stream's work. `run` returns 0 on success. */
+typedef struct {
+    int64_t (*run)(ge_call *, int64_t *shared);
+    int64_t stream;
+    uint64_t after; /* bit i: segment i, which is listed earlier, must have finished. Streams imply no order. */
+} ge_segment;
+
+/* Scratch and regions are aligned to GE_ALIGNMENT, outputs only to their element size. After a failure the entry
+ * returns non-zero. */
 struct ge_services {
     /* Runs chunks 0..chunks-1 and returns 0 when all are done. Each thread has its own scratch. */
     int64_t (*launch)(ge_call *, ge_kernel, const int64_t *args, int64_t chunks, int64_t scratch_bytes);
@@ -47,6 +59,11 @@ struct ge_services {
     int64_t (*interrupted)(ge_call *);
     /* Fresh random bits, from which a random operator derives its numbers. */
     uint64_t (*random_bits)(ge_call *);
+    /* Runs up to GE_MAX_SEGMENTS segments of streams 0..streams-1, and returns 0 when all are done. Once one fails, no
+     * other starts, `interrupted` turns non-zero, and this returns non-zero when those in progress have ended.
+     * Segments may call any service, but not for the same region or output at once. Within a segment that shares the
+     * pool with others, `launch` and `run_streams` stay on that segment's thread. */
+    int64_t (*run_streams)(ge_call *, const ge_segment *segments, int64_t count, int64_t streams, int64_t *shared);
 };
 
 /* Returns 0 on success. Otherwise fault[0] is set or a service has failed. */

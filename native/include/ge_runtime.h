@@ -1,4 +1,5 @@
-/* Loads and runs .om files. Any number of threads may run one model at once. */
+/* Loads and runs .om files. Any number of threads may run one model at once; those that run a model with
+ * state take turns, in the order in which they arrive. */
 #ifndef GE_RUNTIME_H
 #define GE_RUNTIME_H
 
@@ -59,14 +60,16 @@ typedef struct {
     const char *features; /* separated by commas */
     const char *info;     /* JSON, which the runtime does not read */
     int64_t weight_bytes;
+    int64_t state_words; /* 0 for a model that keeps nothing from run to run */
     const uint8_t *file;
     size_t file_bytes;
 } ge_description;
 
 /* An input is dense, row-major and aligned to its element size; `data` is NULL to leave out an optional one.
  *
- * For an output, set `data` to a buffer of `capacity` bytes (aligned to 64 bytes, to save a copy), or to NULL to
- * receive memory that you release with ge_output_free. The run fills in the other fields. */
+ * For an output, set `data` to a buffer of `capacity` bytes, or to NULL to receive memory that you release with
+ * ge_output_free. The run fills in the other fields. A buffer is written in place unless it overlaps an input or is
+ * not aligned to its element size, which costs a copy. Buffers must not overlap each other. */
 typedef struct {
     void *data;
     int64_t capacity;
@@ -75,11 +78,13 @@ typedef struct {
     int64_t shape[GE_MAX_RANK];
 } ge_tensor;
 
-/* Ways to stop a model's loops. A model without loops always runs to its end. */
+/* The first three are ways to stop a model's loops, or the wait for a turn. A model without loops, once started,
+ * always runs to its end. */
 typedef struct {
     double timeout_seconds;          /* 0: none */
     bool (*should_stop)(void *user); /* if set, asked about 20 times a second, on the calling thread */
     void *user;
+    bool exact_output_shapes; /* an output that comes with a buffer also comes with the rank and shape it must have */
 } ge_run_options;
 
 typedef struct ge_model ge_model;
@@ -102,6 +107,8 @@ bool ge_model_last_memory(const ge_model *model, int64_t memory[3]);
 ge_status ge_model_run(ge_model *model, const ge_tensor *inputs, int64_t input_count, ge_tensor *outputs,
                        int64_t output_count, const ge_run_options *options, ge_error *error);
 void ge_output_free(void *data);
+/* Waits for its turn, and returns the model's state to what it was after loading. Does nothing if there is none. */
+ge_status ge_model_reset(ge_model *model, const ge_run_options *options, ge_error *error);
 
 #ifdef __cplusplus
 }

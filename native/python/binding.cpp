@@ -1,5 +1,5 @@
 // gecore.runtime._native: the C runtime for Python. Only the common, fast case of a run is handled here; feeds.py
-// converts or refuses everything else.
+// and destinations.py convert or refuse everything else.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -15,6 +15,7 @@
 #include "ge_runtime.h"
 extern "C" {
 #include "checksum.h"
+#include "cpu_count.h"
 }
 
 namespace nb = nanobind;
@@ -81,21 +82,27 @@ private:
     std::unique_ptr<T[]> heap_;
 };
 
-// The tensors of one run. Holds the input arrays, which another thread could otherwise free, and frees the outputs
+// The tensors of one run. Holds the caller's arrays, which another thread could otherwise free, and frees the outputs
 // that no array has taken over.
 struct Call {
     Call(size_t input_count, size_t output_count)
-        : inputs(input_count), outputs(output_count), held(input_count), output_count(output_count) {
+        : inputs(input_count), outputs(output_count), held(input_count), destinations(output_count),
+          output_count(output_count) {
         for (size_t i = 0; i < input_count; i++) inputs[i].data = nullptr;
-        for (size_t i = 0; i < output_count; i++) outputs[i].data = nullptr;
+        for (size_t i = 0; i < output_count; i++) outputs[i].data = destinations[i] = nullptr;
     }
     ~Call() {
         for (size_t i = 0; i < held_count; i++) Py_DECREF(held[i]);
-        for (size_t i = 0; i < output_count; i++) ge_output_free(outputs[i].data);
+        for (size_t i = 0; i < output_count; i++) {
+            if (destinations[i])
+                Py_DECREF(destinations[i]);
+            else
+                ge_output_free(outputs[i].data);
+        }
     }
 
     CallArray<ge_tensor> inputs, outputs;
-    CallArray<PyObject *> held;
+    CallArray<PyObject *> held, destinations;
     size_t held_count = 0, output_count;
 };
 
@@ -106,6 +113,19 @@ struct Port {
     }
 
     PyArray_Descr *descr() const { return reinterpret_cast<PyArray_Descr *>(dtype.ptr()); }
+
+    // Points `tensor` at `value`, if that is an array of this port's type with all of `flags`.
+    bool bind(ge_tensor &tensor, PyObject *value, int flags) const {
+        if (!PyArray_CheckExact(value)) return false;
+        auto *array = reinterpret_cast<PyArrayObject *>(value);
+        if (!PyArray_CHKFLAGS(array, flags)) return false;
+        if (PyArray_DESCR(array) != descr() && !PyArray_EquivTypes(PyArray_DESCR(array), descr())) return false;
+        tensor.data = PyArray_DATA(array);
+        tensor.dtype = spec->dtype->code;
+        tensor.rank = PyArray_NDIM(array);
+        std::copy_n(PyArray_DIMS(array), std::min<int64_t>(tensor.rank, GE_MAX_RANK), tensor.shape);
+        return true;
+    }
 
     nb::tuple describe() const {
         nb::list shape, ranges;
@@ -158,22 +178,36 @@ public:
     const ge_model *get() const { return model_.get(); }
     const ge_description &description() const { return *ge_model_description(get()); }
 
-    nb::object run(nb::handle feeds, std::optional<double> timeout) {
+    nb::object run(nb::handle feeds, std::optional<double> timeout, nb::handle out) {
         Call call(inputs.size(), outputs.size());
-        if (!bind_feeds(call, feeds.ptr())) return nb::none();
+        if (!bind_feeds(call, feeds.ptr()) || !bind_destinations(call, out.ptr())) return nb::none();
         ge_error error;
         ge_status status;
         {
             ReleasedGil released;
-            ge_run_options options{timeout.value_or(0), ReleasedGil::poll_signals, &released};
+            ge_run_options options{timeout.value_or(0), ReleasedGil::poll_signals, &released, true};
             status = ge_model_run(model_.get(), call.inputs.data(), inputs.size(), call.outputs.data(), outputs.size(),
                                   &options, &error);
         }
         raise_unless_ok(status, error);
         nb::object arrays = checked(PyList_New(outputs.size()));
-        for (size_t i = 0; i < outputs.size(); i++)
-            PyList_SET_ITEM(arrays.ptr(), i, take_as_array(call.outputs[i], outputs[i]).release().ptr());
+        for (size_t i = 0; i < outputs.size(); i++) {
+            PyObject *given = call.destinations[i];
+            nb::object array = given ? nb::borrow(given) : take_as_array(call.outputs[i], outputs[i]);
+            PyList_SET_ITEM(arrays.ptr(), i, array.release().ptr());
+        }
         return arrays;
+    }
+
+    void reset() {
+        ge_error error;
+        ge_status status;
+        {
+            ReleasedGil released;
+            ge_run_options options{0, ReleasedGil::poll_signals, &released, false};
+            status = ge_model_reset(model_.get(), &options, &error);
+        }
+        raise_unless_ok(status, error);
     }
 
     std::vector<Port> inputs, outputs;
@@ -191,17 +225,7 @@ private:
     }
 
     bool bind_array(Call &call, size_t index, PyObject *value) const {
-        if (!PyArray_CheckExact(value)) return false;
-        auto *array = reinterpret_cast<PyArrayObject *>(value);
-        const Port &port = inputs[index];
-        if (!PyArray_ISCARRAY_RO(array)) return false;
-        if (PyArray_DESCR(array) != port.descr() && !PyArray_EquivTypes(PyArray_DESCR(array), port.descr()))
-            return false;
-        ge_tensor &tensor = call.inputs[index];
-        tensor.data = PyArray_DATA(array);
-        tensor.dtype = port.spec->dtype->code;
-        tensor.rank = PyArray_NDIM(array);
-        std::copy_n(PyArray_DIMS(array), std::min<int64_t>(tensor.rank, GE_MAX_RANK), tensor.shape);
+        if (!inputs[index].bind(call.inputs[index], value, NPY_ARRAY_CARRAY_RO)) return false;
         call.held[call.held_count++] = Py_NewRef(value);
         return true;
     }
@@ -221,6 +245,34 @@ private:
             return true;
         }
         return required_.size() == 1 && bind_array(call, required_[0], feeds);
+    }
+
+    bool bind_destination(Call &call, size_t index, PyObject *value) const {
+        if (value == Py_None) return true;
+        if (!outputs[index].bind(call.outputs[index], value, NPY_ARRAY_CARRAY)) return false;
+        call.outputs[index].capacity = PyArray_NBYTES(reinterpret_cast<PyArrayObject *>(value));
+        call.destinations[index] = Py_NewRef(value);
+        return true;
+    }
+
+    bool bind_destinations(Call &call, PyObject *out) const {
+        if (out == Py_None) return true;
+        if (PyDict_CheckExact(out)) {
+            Py_ssize_t unused = PyDict_GET_SIZE(out);
+            for (size_t i = 0; i < outputs.size(); i++) {
+                PyObject *value = PyDict_GetItem(out, outputs[i].name.ptr());
+                if (value && !bind_destination(call, i, value)) return false;
+                unused -= value != nullptr;
+            }
+            return unused == 0;
+        }
+        if (PyList_CheckExact(out) || PyTuple_CheckExact(out)) {
+            if (static_cast<size_t>(PySequence_Fast_GET_SIZE(out)) != outputs.size()) return false;
+            for (size_t i = 0; i < outputs.size(); i++)
+                if (!bind_destination(call, i, PySequence_Fast_ITEMS(out)[i])) return false;
+            return true;
+        }
+        return outputs.size() == 1 && bind_destination(call, 0, out);
     }
 
     Handle model_;
@@ -279,12 +331,14 @@ NB_MODULE(_native, module) {
     module.attr("MAX_RANK") = GE_MAX_RANK;
     module.attr("MAX_THREADS") = GE_MAX_THREADS;
     module.def("crc32c", crc32c, "data"_a, "crc"_a = 0);
+    module.def("available_cpus", ge_available_cpus);
     module.def("dtype_code", dtype_code);
     module.def("open_path", open_path);
     module.def("open_descriptor", open_descriptor);
 
     nb::class_<Model>(module, "Model", nb::type_slots(MODEL_SLOTS))
-        .def("run", &Model::run, "feeds"_a.none(), "timeout"_a.none())
+        .def("run", &Model::run, "feeds"_a.none(), "timeout"_a.none(), "out"_a.none() = nb::none())
+        .def("reset", &Model::reset)
         .def("check_runnable", check_runnable)
         .def("last_memory", last_memory)
         .def_prop_ro("inputs", [](const Model &model) { return describe(model.inputs); })
@@ -293,5 +347,6 @@ NB_MODULE(_native, module) {
         .def_prop_ro("features", [](const Model &model) { return decode(model.description().features); })
         .def_prop_ro("info", [](const Model &model) { return decode(model.description().info); })
         .def_prop_ro("weight_bytes", [](const Model &model) { return model.description().weight_bytes; })
+        .def_prop_ro("state_words", [](const Model &model) { return model.description().state_words; })
         .def_prop_ro("threads", [](const Model &model) { return ge_model_threads(model.get()); });
 }

@@ -1,28 +1,33 @@
 #include "context.h"
 
 #include <inttypes.h>
+#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <time.h>
 
+#include "clock.h"
 #include "error.h"
 #include "pool.h"
+#include "streams.h"
 
-#define POLL_SECONDS 0.05
-enum { SCRATCH_SPACING = 128 }; /* keeps threads off each other's pairs of cache lines */
-
-typedef struct {
-    ge_lease lease;
-    ge_buffer buffer;
-} spare_scratch;
-
-static ge_context *context_of(ge_call *call) { return (ge_context *)((char *)call - offsetof(ge_context, call)); }
+/* One thread's scratch for one depth of nested launches. */
+typedef struct ge_scratch_level {
+    alignas(GE_LINE_PAIR) ge_buffer buffer;
+    bool in_use;
+    struct ge_scratch_level *deeper;
+} scratch_level;
 
 /* Services may fail on several threads at once. Only the first writes the message. */
 static bool is_first_failure(ge_context *context, ge_status status) {
     ge_status none = GE_OK;
     return atomic_compare_exchange_strong(&context->failure, &none, status);
+}
+
+void ge_context_abandon(ge_context *context) {
+    if (is_first_failure(context, GE_FAULT))
+        ge_fail(context->error, GE_FAULT, "the model failed without a known reason; this is a bug in its compiler");
 }
 
 static void fail_to_allocate(ge_context *context, int64_t bytes, const char *purpose) {
@@ -33,14 +38,21 @@ static void fail_to_allocate(ge_context *context, int64_t bytes, const char *pur
         ge_fail(context->error, GE_NO_MEMORY, "cannot allocate %" PRId64 " bytes for %s", bytes, purpose);
 }
 
-/* The enclosing kernel is using the context's scratch, and other threads may be launching too. */
+static scratch_level *unused_level(scratch_level **link) {
+    while (*link && (*link)->in_use) link = &(*link)->deeper;
+    if (!*link && (*link = aligned_alloc(alignof(scratch_level), sizeof **link))) **link = (scratch_level){0};
+    return *link;
+}
+
+/* Other threads may be launching too, in every turn of their loops, so this writes nothing that they read. */
 static bool launch_nested(ge_context *context, ge_job job) {
-    spare_scratch *spare = ge_lease_take(&context->nested_scratch, sizeof *spare);
-    if (!spare) return false;
-    job.scratch = ge_buffer_reserve(&spare->buffer, job.scratch_stride);
-    if (job.scratch) job.kernel(job.args, 0, job.chunks, job.scratch);
-    ge_lease_return(&spare->lease);
-    return job.scratch != NULL;
+    scratch_level *level = unused_level(&context->nested_scratch[ge_pool_thread_index()]);
+    job.scratch = level ? ge_buffer_reserve(&level->buffer, job.scratch_stride) : NULL;
+    if (!job.scratch) return false;
+    level->in_use = true;
+    job.kernel(job.args, 0, job.chunks, job.scratch);
+    level->in_use = false;
+    return true;
 }
 
 static bool launch_outermost(ge_context *context, ge_job job) {
@@ -53,15 +65,15 @@ static bool launch_outermost(ge_context *context, ge_job job) {
     if (threads == 1)
         job.kernel(job.args, 0, job.chunks, job.scratch);
     else
-        ge_pool_run(&job, threads);
+        ge_pool_run(&job, threads, NULL);
     context->in_launch = false;
     return true;
 }
 
 static int64_t launch(ge_call *call, ge_kernel kernel, const int64_t *args, int64_t chunks, int64_t scratch_bytes) {
     if (chunks <= 0) return 0;
-    ge_context *context = context_of(call);
-    ge_job job = {kernel, args, chunks, NULL, ge_round_up((size_t)scratch_bytes, SCRATCH_SPACING)};
+    ge_context *context = ge_context_of(call);
+    ge_job job = {kernel, args, chunks, NULL, ge_round_up((size_t)scratch_bytes, GE_LINE_PAIR)};
     if (scratch_bytes >= 0 && (context->in_launch ? launch_nested(context, job) : launch_outermost(context, job)))
         return 0;
     fail_to_allocate(context, scratch_bytes, "a kernel's scratch memory");
@@ -69,7 +81,7 @@ static int64_t launch(ge_call *call, ge_kernel kernel, const int64_t *args, int6
 }
 
 static void *reserve(ge_call *call, int64_t region, int64_t bytes) {
-    ge_context *context = context_of(call);
+    ge_context *context = ge_context_of(call);
     if (region < 0 || region >= GE_MAX_REGIONS) {
         if (is_first_failure(context, GE_UNSUPPORTED))
             ge_fail(context->error, GE_UNSUPPORTED, "the model uses arena region %" PRId64 ", but there are only %d",
@@ -93,12 +105,26 @@ int64_t ge_tensor_bytes(const ge_tensor_spec *spec, const int64_t *shape) {
     return empty ? 0 : bytes;
 }
 
+static bool check_exact_shape(ge_context *context, const ge_tensor_spec *spec, const ge_tensor *buffer,
+                              const int64_t *shape) {
+    if (spec->rank == 0 || memcmp(buffer->shape, shape, (size_t)spec->rank * sizeof *shape) == 0) return true;
+    if (is_first_failure(context, GE_BAD_ARGUMENT)) {
+        ge_fail(context->error, GE_BAD_ARGUMENT, "output '%s' has shape ", spec->name);
+        ge_error_append_shape(context->error, shape, spec->rank);
+        ge_error_append(context->error, " for these inputs, but the array for it has shape ");
+        ge_error_append_shape(context->error, buffer->shape, spec->rank);
+    }
+    return false;
+}
+
 static void *output(ge_call *call, int64_t index, const int64_t *shape) {
-    ge_context *context = context_of(call);
+    ge_context *context = ge_context_of(call);
     const ge_description *description = &context->model->description;
     if (index < 0 || index >= description->output_count) return NULL;
     const ge_tensor_spec *spec = &description->outputs[index];
     ge_tensor *tensor = &context->outputs[index];
+    if (tensor->data && context->options.exact_output_shapes && !check_exact_shape(context, spec, tensor, shape))
+        return NULL;
     tensor->dtype = spec->dtype->code;
     tensor->rank = spec->rank;
     for (int64_t axis = 0; axis < spec->rank; axis++) tensor->shape[axis] = shape[axis];
@@ -108,10 +134,9 @@ static void *output(ge_call *call, int64_t index, const int64_t *shape) {
     *data = NULL;
     int64_t bytes = ge_tensor_bytes(spec, shape);
     bool too_small = tensor->data && bytes > tensor->capacity;
-    if (bytes >= 0 && !too_small) {
-        bool in_place = tensor->data && (uintptr_t)tensor->data % GE_ALIGNMENT == 0;
-        *data = in_place ? tensor->data : ge_output_allocate(context->model->output_cache, index, (size_t)bytes);
-    }
+    if (bytes >= 0 && !too_small)
+        *data = context->in_place[index] ? tensor->data
+                                         : ge_output_allocate(context->model->output_cache, index, (size_t)bytes);
 
     ge_status status = too_small ? GE_BAD_ARGUMENT : GE_NO_MEMORY;
     if (!*data && is_first_failure(context, status)) {
@@ -126,32 +151,25 @@ static void *output(ge_call *call, int64_t index, const int64_t *shape) {
     return *data;
 }
 
-/* Good to a few milliseconds, and read in a few nanoseconds. */
-static double coarse_seconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-static bool caller_wants_to_stop(ge_context *context, double now) {
-    if (!context->options.should_stop || !pthread_equal(pthread_self(), context->caller)) return false;
-    if (context->next_poll == 0) context->next_poll = now + POLL_SECONDS;
-    if (now < context->next_poll) return false;
-    context->next_poll = now + POLL_SECONDS;
-    return context->options.should_stop(context->options.user);
-}
-
-static int64_t interrupted(ge_call *call) {
-    ge_context *context = context_of(call);
-    if (atomic_load_explicit(&context->failure, memory_order_relaxed) != GE_OK) return 1;
-    double now = coarse_seconds();
-    bool late = context->deadline != 0 && now > context->deadline;
-    if (!late && !caller_wants_to_stop(context, now)) return 0;
-    if (is_first_failure(context, GE_INTERRUPTED)) {
+void ge_context_poll(ge_context *context) {
+    if (!context->options.should_stop || !pthread_equal(pthread_self(), context->caller)) return;
+    double now = ge_coarse_seconds();
+    if (context->next_poll == 0) context->next_poll = now + GE_POLL_SECONDS;
+    if (now < context->next_poll || atomic_load(&context->failure) != GE_OK) return;
+    context->next_poll = now + GE_POLL_SECONDS;
+    if (context->options.should_stop(context->options.user) && is_first_failure(context, GE_INTERRUPTED))
         ge_fail(context->error, GE_INTERRUPTED, "the run was stopped");
-        if (late) ge_error_append(context->error, " by its timeout of %g s", context->options.timeout_seconds);
-    }
-    return 1;
+}
+
+/* Loops on several threads call this in every turn, so it writes to the context only a few times a second. */
+static int64_t interrupted(ge_call *call) {
+    ge_context *context = ge_context_of(call);
+    bool late = context->deadline != INFINITY && ge_coarse_seconds() > context->deadline;
+    if (late && is_first_failure(context, GE_INTERRUPTED))
+        ge_fail(context->error, GE_INTERRUPTED, "the run was stopped by its timeout of %g s",
+                context->options.timeout_seconds);
+    ge_context_poll(context);
+    return atomic_load(&context->failure) != GE_OK;
 }
 
 /* One system call for each random operator is cheap, and leaves no state for threads or a fork to share. */
@@ -164,40 +182,45 @@ static uint64_t random_bits(ge_call *call) {
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 
-static const ge_services SERVICES = {launch, reserve, output, interrupted, random_bits};
+static const ge_services SERVICES = {launch, reserve, output, interrupted, random_bits, ge_run_streams};
 
-/* The three arrays follow the context in its allocation. */
+/* The arrays for inputs and outputs follow the context in its allocation. */
 static void lay_out(ge_context *context, ge_model *model) {
     const ge_description *description = &model->description;
     context->model = model;
     context->inputs = (ge_input *)(context + 1);
-    context->output_data = (void **)(context->inputs + description->input_count);
+    context->input_bytes = (int64_t *)(context->inputs + description->input_count);
+    context->output_data = (void **)(context->input_bytes + description->input_count);
     context->absent_shapes = (void *)(context->output_data + description->output_count);
+    context->in_place = (bool *)(context->absent_shapes + description->input_count);
 }
 
-ge_context *ge_context_take(ge_model *model, ge_tensor *outputs, const ge_run_options *options, ge_error *error) {
-    size_t bytes = sizeof(ge_context) + (size_t)model->description.output_count * sizeof(void *) +
-                   (size_t)model->description.input_count * (sizeof(ge_input) + sizeof(int64_t[GE_MAX_RANK]));
+ge_context *ge_context_take(ge_model *model, ge_tensor *outputs, const ge_run_options *options, double deadline,
+                            ge_error *error) {
+    size_t bytes = sizeof(ge_context) + (size_t)model->description.output_count * (sizeof(void *) + sizeof(bool)) +
+                   (size_t)model->description.input_count * (sizeof(ge_input) + sizeof(int64_t[1 + GE_MAX_RANK]));
     ge_context *context = ge_lease_take(&model->contexts, bytes);
     if (!context) return NULL;
     if (!context->model) lay_out(context, model);
-    context->call = (ge_call){.services = &SERVICES, .weights = model->weights, .inputs = context->inputs};
+    context->call = (ge_call){
+        .services = &SERVICES, .weights = model->weights, .inputs = context->inputs, .state = model->state.words};
     context->outputs = outputs;
     context->error = error;
     atomic_store_explicit(&context->failure, GE_OK, memory_order_relaxed);
-    context->options = options ? *options : (ge_run_options){0};
+    context->options = *options;
     context->caller = pthread_self();
-    double timeout = context->options.timeout_seconds;
-    context->deadline = timeout > 0 ? coarse_seconds() + timeout : 0;
+    context->deadline = deadline;
     context->next_poll = 0;
     return context;
 }
 
 static void free_context(ge_context *context) {
-    for (ge_lease *lease = context->nested_scratch, *next; lease; lease = next) {
-        next = lease->next;
-        ge_buffer_free(&((spare_scratch *)lease)->buffer);
-        free(lease);
+    for (int thread = 0; thread < GE_MAX_THREADS; thread++) {
+        for (scratch_level *level = context->nested_scratch[thread], *deeper; level; level = deeper) {
+            deeper = level->deeper;
+            ge_buffer_free(&level->buffer);
+            free(level);
+        }
     }
     for (int region = 0; region < GE_MAX_REGIONS; region++) ge_buffer_free(&context->regions[region]);
     ge_buffer_free(&context->scratch);

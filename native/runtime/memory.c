@@ -5,8 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "ge_abi.h"
-
 void *ge_map_aligned(size_t bytes, int protection) {
     bytes = ge_round_up(bytes, (size_t)getpagesize());
     char *start = mmap(NULL, bytes + GE_HUGE_PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -21,9 +19,9 @@ void *ge_buffer_reserve(ge_buffer *buffer, size_t bytes) {
     if (buffer->data && bytes <= buffer->capacity) return buffer->data;
     if (bytes > INT64_MAX) return NULL;
     ge_buffer_free(buffer);
-    size_t capacity = ge_round_up(bytes ? bytes : 1, GE_ALIGNMENT);
+    size_t capacity = ge_round_up(bytes ? bytes : 1, GE_LINE_PAIR);
     if (capacity < GE_HUGE_PAGE) {
-        buffer->data = aligned_alloc(GE_ALIGNMENT, capacity);
+        buffer->data = aligned_alloc(GE_LINE_PAIR, capacity);
     } else {
         capacity = ge_round_up(capacity, GE_HUGE_PAGE);
         buffer->data = ge_map_aligned(capacity, PROT_READ | PROT_WRITE);
@@ -34,11 +32,12 @@ void *ge_buffer_reserve(ge_buffer *buffer, size_t bytes) {
 }
 
 void ge_buffer_free(ge_buffer *buffer) {
-    if (buffer->capacity < GE_HUGE_PAGE)
-        free(buffer->data);
+    ge_buffer old = *buffer;
+    *buffer = (ge_buffer){0}; /* first, so that a child of fork never finds a freed pointer here */
+    if (old.capacity < GE_HUGE_PAGE)
+        free(old.data);
     else
-        munmap(buffer->data, buffer->capacity);
-    *buffer = (ge_buffer){0};
+        munmap(old.data, old.capacity);
 }
 
 void *ge_lease_take(ge_lease_list *list, size_t bytes) {

@@ -6,13 +6,14 @@
 #include <stddef.h>
 
 #define GE_HUGE_PAGE ((size_t)2 << 20)
+#define GE_LINE_PAIR 128 /* CPUs fetch cache lines in pairs, so this spacing keeps threads' data apart */
 
 static inline size_t ge_round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 /* Anonymous pages at an address aligned to a huge page, to be released with munmap. NULL on failure. */
 void *ge_map_aligned(size_t bytes, int protection);
 
-/* Aligned to GE_ALIGNMENT, and on huge pages when large. All zeros is an empty buffer. */
+/* Aligned to GE_LINE_PAIR, and on huge pages when large. All zeros is an empty buffer. */
 typedef struct {
     void *data;
     size_t capacity;

@@ -146,6 +146,13 @@ static bool read_tables(ge_model *model, uint32_t variant) {
 
     reader info = open_table(file, ge_file_find(file, GE_SECTION_INFO, variant));
     description->info = read_string(&info);
+
+    const ge_section *state_section = ge_file_find(file, GE_SECTION_STATE, variant);
+    if (state_section) {
+        reader state = open_table(file, state_section);
+        description->state_words = read_word(&state);
+        if (!require(&state, description->state_words >= 0)) return false;
+    }
     return !signature.failed && !faults.failed && !info.failed;
 }
 
@@ -170,7 +177,10 @@ static ge_status load(ge_model *model, int fd, const char *label, ge_error *erro
     model->description.file = file->data;
     model->description.file_bytes = file->bytes;
     model->output_cache = ge_output_cache_create(model->description.output_count);
-    if (!model->output_cache) return ge_fail(error, GE_NO_MEMORY, "out of memory while loading %s", label);
+    size_t state_words = (size_t)model->description.state_words;
+    if (state_words) model->state.words = calloc(state_words, sizeof(int64_t));
+    if (!model->output_cache || (state_words && !model->state.words))
+        return ge_fail(error, GE_NO_MEMORY, "out of memory while loading %s", label);
 
     if (runnable) {
         const uint8_t *start = ge_file_map_code(file, code);
@@ -214,6 +224,7 @@ void ge_model_close(ge_model *model) {
     free_specs(model->description.inputs, model->description.input_count);
     free_specs(model->description.outputs, model->description.output_count);
     free(model->faults);
+    free(model->state.words);
     ge_file_close(&model->file);
     free(model);
 }

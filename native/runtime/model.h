@@ -6,6 +6,9 @@
 #include "memory.h"
 #include "om_file.h"
 #include "outputs.h"
+#include "state.h"
+
+static const ge_run_options GE_DEFAULT_OPTIONS = {0};
 
 struct ge_model {
     ge_file file;
@@ -17,6 +20,7 @@ struct ge_model {
     ge_error refusal; /* ...for this reason */
     int threads;
     ge_lease_list contexts; /* as many as have ever run at once */
+    ge_state state;
     ge_output_cache *output_cache;
     atomic_bool has_run;
     _Atomic int64_t last_memory[3];

@@ -13,6 +13,7 @@ typedef enum {
     GE_SECTION_INFO = 4,
     GE_SECTION_CODE = 5,
     GE_SECTION_WEIGHTS = 6,
+    GE_SECTION_STATE = 7,
 } ge_section_kind;
 
 typedef struct {

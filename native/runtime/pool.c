@@ -19,15 +19,15 @@
 #include <unistd.h>
 
 #include "ge_runtime.h"
+#include "memory.h"
 
 enum {
-    LINE_PAIR = 128, /* CPUs fetch cache lines in pairs */
     STEP_BITS = 24,
     MAX_STEPS = (1 << STEP_BITS) - 1,
     CLAIM_DIVISOR = 4, /* a claim takes this fraction of what is left: few claims, yet an even finish */
     SPIN_NANOSECONDS = 1000000,
     WORKER_SPINS_PER_YIELD = 1024,
-    CALLER_SPINS_PER_YIELD = 4096,
+    WAITING_SPINS_PER_YIELD = 4096,
     WORKERS_PER_FUTEX = 32,
 };
 
@@ -44,21 +44,25 @@ static share unpack(uint64_t word) {
 }
 
 typedef struct {
-    alignas(LINE_PAIR) _Atomic uint64_t share;
+    alignas(GE_LINE_PAIR) _Atomic uint64_t share;
     _Atomic uint64_t job_number;
     ge_job job;
     int64_t chunks_per_step;
 } mailbox;
 
 static struct {
-    alignas(LINE_PAIR) atomic_bool busy; /* whoever sets it owns the next three fields */
+    alignas(GE_LINE_PAIR) atomic_bool busy; /* whoever sets it owns the next three fields */
     int workers;
     uint64_t job_number;
     uint64_t steps_awaited;
-    alignas(LINE_PAIR) _Atomic uint64_t steps_finished; /* by workers, over all jobs */
-    alignas(LINE_PAIR) _Atomic uint32_t sleepers[GE_MAX_THREADS / WORKERS_PER_FUTEX]; /* a bit for each worker */
+    alignas(GE_LINE_PAIR) _Atomic uint64_t steps_finished; /* by workers, over all jobs */
+    alignas(GE_LINE_PAIR) _Atomic uint32_t sleepers[GE_MAX_THREADS / WORKERS_PER_FUTEX]; /* a bit for each worker */
     mailbox mailboxes[GE_MAX_THREADS];
 } pool;
+
+static _Thread_local int thread_index;
+
+int ge_pool_thread_index(void) { return thread_index; }
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -66,6 +70,13 @@ static void relax(void) {
 #else
     __asm__ volatile("isb"); /* `yield` takes no time on most cores */
 #endif
+}
+
+bool ge_pool_pause(unsigned spin) {
+    relax();
+    if (spin % WAITING_SPINS_PER_YIELD != 0) return false;
+    sched_yield();
+    return true;
 }
 
 static int64_t now(void) {
@@ -139,7 +150,7 @@ static void wake_workers(int threads) {
 }
 
 static void *work(void *index) {
-    int self = (int)(intptr_t)index;
+    int self = thread_index = (int)(intptr_t)index;
     mailbox *own = &pool.mailboxes[self];
     pthread_setname_np(pthread_self(), "ge-worker");
     for (uint64_t last_job = 0;;) {
@@ -201,7 +212,7 @@ static uint64_t post(const ge_job *job, int threads) {
     return steps;
 }
 
-void ge_pool_run(const ge_job *job, int threads) {
+void ge_pool_run(const ge_job *job, int threads, void (*while_waiting)(const int64_t *args)) {
     if (atomic_exchange_explicit(&pool.busy, true, memory_order_acquire)) {
         job->kernel(job->args, 0, job->chunks, job->scratch);
         return;
@@ -212,9 +223,7 @@ void ge_pool_run(const ge_job *job, int threads) {
     for (int owner = 0; owner < threads; owner++) steps_left -= drain(0, owner);
     pool.steps_awaited += steps_left;
     for (unsigned spin = 1; atomic_load_explicit(&pool.steps_finished, memory_order_acquire) != pool.steps_awaited;
-         spin++) {
-        relax();
-        if (spin % CALLER_SPINS_PER_YIELD == 0) sched_yield();
-    }
+         spin++)
+        if (ge_pool_pause(spin) && while_waiting) while_waiting(job->args);
     atomic_store_explicit(&pool.busy, false, memory_order_release);
 }

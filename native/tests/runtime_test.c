@@ -2,7 +2,6 @@
 #undef NDEBUG
 #include <assert.h>
 #include <limits.h>
-#include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,10 +33,15 @@ static void release(ge_model *model) {
     ge_output_cache_release(model->output_cache);
 }
 
-static ge_status run(ge_model *model, int64_t size, ge_tensor *output, ge_error *error) {
+static ge_status run_with(ge_model *model, int64_t size, ge_tensor *output, const ge_run_options *options,
+                          ge_error *error) {
     static int64_t zeros[1 << 14];
     ge_tensor input = {.data = zeros, .dtype = vector.dtype->code, .rank = 1, .shape = {size}};
-    return ge_model_run(model, &input, 1, output, 1, NULL, error);
+    return ge_model_run(model, &input, 1, output, 1, options, error);
+}
+
+static ge_status run(ge_model *model, int64_t size, ge_tensor *output, ge_error *error) {
+    return run_with(model, size, output, NULL, error);
 }
 
 /* args: the counters, and the call if the kernel should launch again. Plain accesses let a sanitizer see any chunk
@@ -154,13 +158,178 @@ static void test_buffers_from_the_caller(void) {
     ge_model model = model_of(count_in_rounds, 2);
     ge_error error;
     for (int misalignment = 0; misalignment < 2; misalignment++) {
-        alignas(GE_ALIGNMENT) int64_t buffer[8] = {0};
-        int64_t *data = buffer + misalignment;
-        ge_tensor output = {.data = data, .capacity = 4 * sizeof *data};
-        assert(run(&model, 4, &output, &error) == GE_OK && output.data == data && data[3] == 10 && data[4] == 0);
+        int64_t buffer[8] = {0}, result[5];
+        char *data = (char *)(buffer + 1) + misalignment;
+        ge_tensor output = {.data = data, .capacity = 4 * sizeof *buffer};
+        assert(run(&model, 4, &output, &error) == GE_OK && output.data == data);
+        memcpy(result, data, sizeof result);
+        assert(result[3] == 10 && result[4] == 0);
         assert(run(&model, 5, &output, &error) == GE_BAD_ARGUMENT && output.data == data);
         assert(strstr(error.message, "needs 40 bytes, but its buffer holds 32"));
     }
+    release(&model);
+}
+
+/* A random graph of segments. Plain accesses let a sanitizer see any order that `run_streams` does not give. */
+typedef struct {
+    ge_segment segments[GE_MAX_SEGMENTS];
+    int64_t runs[GE_MAX_SEGMENTS];
+    int64_t failing; /* a segment, or -1 */
+    int depth;
+} graph;
+
+static void run_random_graph(ge_call *call, unsigned seed, int depth, bool fails);
+
+static int64_t visit(ge_call *call, graph *graph, int index) {
+    for (int earlier = 0; earlier < index; earlier++)
+        if (graph->segments[index].after >> earlier & 1) assert(graph->runs[earlier] == 1 && earlier != graph->failing);
+    if (index % 5 == 0) sched_yield();
+    if (index % 3 == 0) {
+        int64_t counters[3] = {0}, args[] = {(int64_t)counters, (int64_t)call};
+        assert(call->services->launch(call, count, args, 3, 8 * index + 8) == 0 && counters[2] == 1);
+    }
+    if (graph->depth == 0) {
+        char *region = call->services->reserve(call, index, 1 + graph->segments[index].stream * 200);
+        region[0] = 1;
+        if (index == 7) run_random_graph(call, (unsigned)graph->segments[index].after, 1, false);
+    }
+    assert(!call->services->interrupted(call) || graph->failing >= 0 || graph->depth > 0);
+    graph->runs[index]++;
+    return index == graph->failing;
+}
+
+/* A segment has no argument but its function, so each needs its own. */
+#define EIGHT(F, high) F(high##0) F(high##1) F(high##2) F(high##3) F(high##4) F(high##5) F(high##6) F(high##7)
+#define ALL_IN_OCTAL(F) \
+    EIGHT(F, 00) EIGHT(F, 01) EIGHT(F, 02) EIGHT(F, 03) EIGHT(F, 04) EIGHT(F, 05) EIGHT(F, 06) EIGHT(F, 07)
+#define DEFINE_VISIT(index) \
+    static int64_t visit_##index(ge_call *call, int64_t *shared) { return visit(call, (graph *)shared, index); }
+#define NAME_VISIT(index) visit_##index,
+ALL_IN_OCTAL(DEFINE_VISIT)
+static int64_t (*const VISITS[GE_MAX_SEGMENTS])(ge_call *, int64_t *) = {ALL_IN_OCTAL(NAME_VISIT)};
+
+static void run_random_graph(ge_call *call, unsigned seed, int depth, bool fails) {
+    enum { MAX_STREAMS = 10 };
+    int count = seed % 4 == 0 && depth == 0 ? GE_MAX_SEGMENTS : 1 + rand_r(&seed) % 20;
+    int streams = 1 + rand_r(&seed) % MAX_STREAMS;
+    graph graph = {.failing = fails ? rand_r(&seed) % count : -1, .depth = depth};
+    uint64_t last_on_stream[MAX_STREAMS] = {0};
+    for (int index = 0; index < count; index++) {
+        int stream = rand_r(&seed) % streams;
+        uint64_t after = last_on_stream[stream];
+        while (index && rand_r(&seed) % 2) after |= (uint64_t)1 << rand_r(&seed) % index;
+        graph.segments[index] = (ge_segment){VISITS[index], stream, after};
+        last_on_stream[stream] = (uint64_t)1 << index;
+    }
+    assert((call->services->run_streams(call, graph.segments, count, streams, (int64_t *)&graph) != 0) == fails);
+    for (int index = 0; index < count; index++) assert(graph.runs[index] == 1 || (fails && graph.runs[index] == 0));
+    assert(!fails || call->services->interrupted(call));
+}
+
+static bool graph_fails(int64_t seed) { return seed % 7 == 6; }
+
+static int64_t run_graph_of_seed(ge_call *call) {
+    int64_t seed = call->inputs[0].shape[0], none = 0;
+    run_random_graph(call, (unsigned)seed, 0, graph_fails(seed));
+    return graph_fails(seed) || !call->services->output(call, 0, &none);
+}
+
+static void *keep_running_graphs(void *model) {
+    for (int seed = 0; seed < ROUNDS; seed++) {
+        ge_tensor output = {0};
+        ge_error error;
+        assert(run(model, seed, &output, &error) == (graph_fails(seed) ? GE_FAULT : GE_OK));
+        ge_output_free(output.data);
+        if (seed % 50 == 0) usleep(3000);
+    }
+    return NULL;
+}
+
+static void on_several_threads(void *(*work)(void *), ge_model *model) {
+    pthread_t callers[CALLERS];
+    for (int i = 0; i < CALLERS; i++) assert(pthread_create(&callers[i], NULL, work, model) == 0);
+    for (int i = 0; i < CALLERS; i++) pthread_join(callers[i], NULL);
+}
+
+static void test_segments_run_once_and_in_order(int threads) {
+    ge_model model = model_of(run_graph_of_seed, threads);
+    keep_running_graphs(&model);
+    on_several_threads(keep_running_graphs, &model);
+    release(&model);
+}
+
+typedef enum { WAITS_AT_THE_JOIN, WAITS_FOR_A_SEGMENT, FAILS } caller_part;
+
+/* shared: whether the loop has started, and the caller's part. */
+static int64_t let_a_worker_take_the_loop(ge_call *call, int64_t *shared) {
+    (void)call;
+    while (!atomic_load((atomic_long *)shared)) sched_yield();
+    return shared[1] == FAILS;
+}
+
+static int64_t loop_for_ever(ge_call *call, int64_t *shared) {
+    atomic_store((atomic_long *)shared, 1);
+    while (!call->services->interrupted(call)) continue;
+    return 1;
+}
+
+static int64_t never_start(ge_call *call, int64_t *shared) {
+    (void)call, (void)shared;
+    abort();
+}
+
+static int64_t loop_on_a_worker(ge_call *call) {
+    const ge_segment segments[] = {{let_a_worker_take_the_loop, 0, 0}, {loop_for_ever, 1, 0}, {never_start, 0, 3}};
+    int64_t shared[] = {0, call->inputs[0].shape[0]};
+    return call->services->run_streams(call, segments, shared[1] == WAITS_AT_THE_JOIN ? 2 : 3, 2, shared);
+}
+
+static bool always(void *user) {
+    (void)user;
+    return true;
+}
+
+static void test_a_loop_on_a_worker_can_be_stopped(void) {
+    ge_model model = model_of(loop_on_a_worker, 2);
+    ge_tensor output = {0};
+    ge_error error;
+    const ge_run_options timeout = {.timeout_seconds = 0.01}, ctrl_c = {.should_stop = always};
+    for (caller_part part = WAITS_AT_THE_JOIN; part <= WAITS_FOR_A_SEGMENT; part++) {
+        assert(run_with(&model, part, &output, &timeout, &error) == GE_INTERRUPTED && strstr(error.message, "timeout"));
+        assert(run_with(&model, part, &output, &ctrl_c, &error) == GE_INTERRUPTED);
+    }
+    assert(run(&model, FAILS, &output, &error) == GE_FAULT);
+    release(&model);
+}
+
+/* Counts its calls in the state and in a region, which must agree. */
+static int64_t count_calls(ge_call *call) {
+    int64_t *copy = call->services->reserve(call, 3, sizeof *copy), none = 0;
+    assert(call->state[0] == 0 || call->state[0] == *copy);
+    sched_yield();
+    *copy = ++call->state[0];
+    return !call->services->output(call, 0, &none);
+}
+
+static void *keep_resetting(void *model) {
+    ge_error error;
+    for (int round = 0; round < ROUNDS; round++) {
+        ge_tensor output = {0};
+        assert((round % 3 ? run(model, 0, &output, &error) : ge_model_reset(model, NULL, &error)) == GE_OK);
+        ge_output_free(output.data);
+    }
+    return NULL;
+}
+
+static void test_runs_with_state_take_turns(void) {
+    int64_t calls = 0;
+    ge_model model = model_of(count_calls, 2);
+    model.state.words = &calls;
+    model.description.state_words = 1;
+    on_several_threads(keep_resetting, &model);
+    ge_error error;
+    assert(ge_model_reset(&model, NULL, &error) == GE_OK && calls == 0);
+    assert(model.contexts->next == NULL);
     release(&model);
 }
 
@@ -195,6 +364,9 @@ static void test_cgroup_quotas(void) {
 int main(void) {
     const int thread_counts[] = {1, 2, 3, 8};
     for (int i = 0; i < 4; i++) test_each_chunk_runs_once(thread_counts[i]);
+    for (int i = 0; i < 4; i++) test_segments_run_once_and_in_order(thread_counts[i]);
+    test_a_loop_on_a_worker_can_be_stopped();
+    test_runs_with_state_take_turns();
     test_sleeping_workers_wake(2);
     test_sleeping_workers_wake(40);
     test_services();

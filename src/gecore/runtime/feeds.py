@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,15 +17,19 @@ if TYPE_CHECKING:
 def prepare_feeds(feeds: object, specs: Sequence[TensorSpec]) -> dict[str, npt.NDArray[Any]]:
     """Shapes are left for the C runtime to check."""
     named = _by_name(feeds, [spec for spec in specs if not spec.optional])
-    names = [spec.name for spec in specs]
-    for name in named:
-        if name not in names:
-            raise GeError(f"the model has no input {name!r}. {_suggestion(name, names)}Its inputs are {_list(names)}")
+    check_names(named, specs, "input")
     missing = [spec for spec in specs if not spec.optional and named.get(spec.name) is None]
     if missing:
         described = "; ".join(f"'{spec.name}', {spec.dtype} of shape {_shape(spec)}" for spec in missing)
         raise GeError(f"missing input{'s' * (len(missing) > 1)}: {described}")
     return {spec.name: _dense(named[spec.name], spec) for spec in specs if named.get(spec.name) is not None}
+
+
+def check_names(given: Iterable[object], specs: Sequence[TensorSpec], role: str) -> None:
+    names = [spec.name for spec in specs]
+    for name in given:
+        if name not in names:
+            raise GeError(f"the model has no {role} {name!r}. {_suggestion(name, names)}Its {role}s are {_list(names)}")
 
 
 def _by_name(feeds: object, required: Sequence[TensorSpec]) -> Mapping[Any, object]:

@@ -37,6 +37,7 @@ class _Kind(enum.IntEnum):
     INFO = 4
     CODE = 5
     WEIGHTS = 6
+    STATE = 7
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Image:
     weights: Sequence[Weight]
     weight_bytes: int
     info: dict[str, Any]  # stored as JSON
+    state_words: int = 0  # how many i64 the code keeps from call to call, at `ge_call.state`
 
 
 def write_image(image: Image, file: BinaryIO) -> None:
@@ -84,6 +86,7 @@ def write_image(image: Image, file: BinaryIO) -> None:
         _Kind.TARGET: _table(_native.ABI_VERSION, image.entry, image.architecture, ",".join(image.features)),
         _Kind.FAULTS: _table(len(image.faults), *image.faults),
         _Kind.INFO: _table(json.dumps(image.info)),
+        _Kind.STATE: _table(image.state_words),
         _Kind.CODE: image.code,
     }
     sizes = {kind: len(data) for kind, data in contents.items()} | {_Kind.WEIGHTS: image.weight_bytes}

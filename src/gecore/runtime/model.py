@@ -6,19 +6,28 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from gecore.errors import GeError
 from gecore.runtime import _native
+from gecore.runtime.destinations import deliver, prepare_destinations, stand_in
 from gecore.runtime.feeds import prepare_feeds
 from gecore.runtime.files import replace_atomically, write_in_huge_pages
 from gecore.runtime.image import Image, TensorSpec, write_image
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     import numpy.typing as npt
+
+    from gecore.runtime.background import Background
+
+    Array: TypeAlias = npt.NDArray[Any]
+    Feeds: TypeAlias = Mapping[str, npt.ArrayLike] | Sequence[npt.ArrayLike] | npt.ArrayLike
+    Destinations: TypeAlias = Mapping[str, Array | None] | Sequence[Array | None] | Array
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -39,7 +48,10 @@ class Summary:
 
 
 class Model:
-    """Native code and its weights. Any number of threads may run one model at once."""
+    """Native code and its weights. Any number of threads may run one model at once.
+
+    A model with state (`has_state`) keeps tensors from run to run, so its runs take turns.
+    """
 
     def __init__(self, native: _native.Model) -> None:
         self._native = native
@@ -50,28 +62,64 @@ class Model:
         self.architecture = native.architecture
         self.features = tuple(filter(None, native.features.split(",")))
         self.threads = native.threads
+        self.has_state = native.state_words > 0
+        self._backgrounds: dict[int, Background] = {}  # by process, because a child of fork has no threads
 
     @classmethod
     def from_image(cls, image: Image, threads: int | None = None) -> Model:
         """A model for another machine can be inspected and saved, and fails only when it is run."""
         return cls(_open_in_memory(lambda file: write_image(image, file), "the model", _thread_count(threads)))
 
-    def run(
-        self, feeds: Mapping[str, npt.ArrayLike] | Sequence[npt.ArrayLike] | npt.ArrayLike, timeout: float | None = None
-    ) -> list[npt.NDArray[Any]]:
+    def run(self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None) -> list[Array]:
         """Runs one inference, and returns arrays that the caller owns.
 
         `feeds` maps names to arrays, or lists them in the order of `inputs`, or is the only input's array.
         `timeout`, in seconds, stops a model's loops, as Ctrl-C does.
+        `out` gives arrays to write outputs into, in the same three forms; they are then the ones returned. An output
+        that is left out, or None, gets a new array. After a failed run their contents are undefined.
         """
         if timeout is not None and not timeout > 0:
             raise GeError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        outputs = self._native.run(feeds, timeout)
-        if outputs is None:
-            outputs = self._native.run(prepare_feeds(feeds, self._all_inputs), timeout)
+        if self.has_state:
+            self._wait_for_submitted(timeout)
+        outputs = self._native.run(feeds, timeout, out)
+        return self._convert_and_run(feeds, timeout, out) if outputs is None else outputs
+
+    def _convert_and_run(self, feeds: Feeds, timeout: float | None, out: Destinations | None) -> list[Array]:
+        dense_feeds = prepare_feeds(feeds, self._all_inputs)
+        destinations = prepare_destinations(out, self.outputs)
+        buffers = [stand_in(array, spec) for array, spec in zip(destinations, self.outputs)]
+        outputs = self._native.run(dense_feeds, timeout, buffers)
         if outputs is None:
             raise GeError("the model has two inputs of the same name. Compile it again")
-        return outputs
+        return [deliver(output, array) for output, array in zip(outputs, destinations)]
+
+    def run_async(
+        self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None
+    ) -> Future[list[Array]]:
+        """Starts `run` on another thread. Its outputs or its error arrive through the future.
+
+        The arrays are not copied, so leave them unchanged until then. `timeout` counts from the start of the run.
+        With state, runs happen in the order of submission, and a later `run` or `reset` waits for them.
+        The interpreter finishes all submitted runs before it exits.
+        """
+        from gecore.runtime.background import Background, snapshot
+
+        background = self._backgrounds.get(os.getpid())
+        if background is None:
+            runs_at_once = 1 if self.has_state else max(1, _native.available_cpus() // self.threads)
+            background = self._backgrounds.setdefault(os.getpid(), Background(runs_at_once))
+        return background.submit(partial(self.run, snapshot(feeds), timeout, out=snapshot(out)))
+
+    def reset(self) -> None:
+        """Returns the model's state to what it was after loading. Does nothing to a model without state."""
+        if self.has_state:
+            self._wait_for_submitted(None)
+            self._native.reset()
+
+    def _wait_for_submitted(self, timeout: float | None) -> None:
+        if self._backgrounds and (background := self._backgrounds.get(os.getpid())):
+            background.wait(timeout)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the .om file. A process that has loaded an earlier file at this path keeps running that one."""
