@@ -1,4 +1,6 @@
 import subprocess
+import sys
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 from platform import machine
@@ -51,6 +53,19 @@ def add_image(make_image):
         weight_bytes=16,
         info={"operators": 3, "kernels": 1, "streams": 1, "events": 0, "host_operators": [], "memory": None},
     )
+
+
+@pytest.fixture(scope="session")
+def run_script():
+    """Runs Python code in a new process, which must end cleanly, and returns what it printed."""
+
+    def run(script, *arguments, env=None):
+        command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=120, env=env)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout.strip()
+
+    return run
 
 
 @pytest.fixture

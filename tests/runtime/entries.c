@@ -71,4 +71,47 @@ ENTRY loop(ge_call *call) {
     return !empty_output(call);
 }
 
+/* Returns where in memory its first output went, as the second's bytes. Both are uint8 matrices. */
+ENTRY locate_output(ge_call *call) {
+    int64_t shape[] = {1, 8};
+    volatile uint8_t *first = call->services->output(call, 0, shape), *second = call->services->output(call, 1, shape);
+    if (!first || !second) return 1;
+    for (int i = 0; i < 8; i++) {
+        first[i] = i;
+        second[i] = (uint64_t)first >> 8 * i;
+    }
+    return 0;
+}
+
+/* Appends x[1] to a log that it keeps in a region, and returns the log. Then loops for ever if x[0] is set, having
+ * written 1 into x[2] to say so. */
+ENTRY append(ge_call *call) {
+    uint8_t *log = call->services->reserve(call, 1, 4096);
+    if (!log) return 1;
+    log[call->state[1]++] = words(call)[1];
+    volatile int64_t *x = (int64_t *)words(call);
+    if (x[0]) x[2] = 1;
+    while (x[0])
+        if (call->services->interrupted(call)) return 1;
+    int64_t shape[] = {1, call->state[1]};
+    volatile uint8_t *y = call->services->output(call, 0, shape);
+    for (int64_t i = 0; y && i < shape[1]; i++) y[i] = log[i];
+    return !y;
+}
+
+ENTRY fail_with_state(ge_call *call) { return call->state || !empty_output(call); }
+
+static int64_t launch_nothing(ge_call *call, int64_t *shared) {
+    return !call->services->reserve(call, 1, 64) ||
+           call->services->launch(call, do_nothing, shared, 2, 64) || call->services->interrupted(call);
+}
+
+/* Uses each service that keeps memory, on one stream and on two. */
+ENTRY use_memory(ge_call *call) {
+    int64_t shared = 0, shape[] = {1, words(call)[0]};
+    ge_segment segments[] = {{launch_nothing, 0, 0}, {launch_nothing, 1, 1}};
+    return !call->services->reserve(call, 0, 3 << 20) || launch_nothing(call, &shared) ||
+           call->services->run_streams(call, segments, 2, 2, &shared) || !call->services->output(call, 0, shape);
+}
+
 ENTRY forget_output(ge_call *call) { return 0; }

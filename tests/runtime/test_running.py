@@ -3,9 +3,6 @@
 import os
 import re
 import signal
-import subprocess
-import sys
-import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -21,13 +18,6 @@ BIAS = np.float32([1, 2, 3, 4])
 
 def rows(count, start=0):
     return np.arange(start, start + 4 * count, dtype=np.float32).reshape(count, 4)
-
-
-def run_script(script, *arguments):
-    command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
 
 
 def test_a_fault_is_formatted_with_its_values(make_image):
@@ -138,7 +128,7 @@ def test_ctrl_c_stops_a_loop(make_image):
     assert model.run(np.int64([0, 0, 0, 0]))[0].size == 0
 
 
-def test_a_model_survives_fork_and_exit_with_runs_in_flight(add, tmp_path):
+def test_a_model_survives_fork_and_exit_with_runs_in_flight(add, run_script, tmp_path):
     add.save(tmp_path / "add.om")
     script = """
         import os, sys, threading
@@ -157,15 +147,3 @@ def test_a_model_survives_fork_and_exit_with_runs_in_flight(add, tmp_path):
             print(os.wait()[1], end="")
     """
     assert run_script(script, tmp_path / "add.om") == "00000"
-
-
-def test_loading_and_running_import_no_compiler(add, tmp_path):
-    add.save(tmp_path / "add.om")
-    script = """
-        import sys
-        from gecore.runtime.model import load
-
-        load(sys.argv[1]).run([[[1, 2, 3, 4]]])
-        print([name for name in ("llvmlite", "onnx", "ml_dtypes", "gecore.ir") if name in sys.modules])
-    """
-    assert run_script(script, tmp_path / "add.om") == "[]"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import json
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -81,6 +80,8 @@ class Image:
 
 def write_image(image: Image, file: BinaryIO) -> None:
     """Writes an .om into an empty, seekable file."""
+    import json  # a process that only runs models imports this module too
+
     contents = {
         _Kind.SIGNATURE: _table(*_spec_fields(image.inputs), *_spec_fields(image.outputs)),
         _Kind.TARGET: _table(_native.ABI_VERSION, image.entry, image.architecture, ",".join(image.features)),

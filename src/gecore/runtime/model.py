@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -129,6 +128,8 @@ class Model:
     @cached_property
     def info(self) -> dict[str, Any]:
         """What the compiler recorded about the model."""
+        import json  # not needed to run
+
         try:
             info = json.loads(self._native.info)
         except (ValueError, RecursionError):
