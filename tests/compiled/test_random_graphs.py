@@ -15,12 +15,12 @@ CASES = [(name, 100_000 * i + seed) for i, name in enumerate(TARGETS) for seed i
 
 @pytest.mark.parametrize(("target", "seed"), CASES)
 def test_compiled_graph_equals_the_reference(target, seed):
-    graph, feeds = random_case(seed, symbolic=seed % 2 == 1)
+    graph, feeds = random_case(seed, symbolic=seed % 2 == 1, control_flow=seed % 3 == 0)
     check(graph, TARGETS[target], feeds, debug=CAREFUL if seed % 4 < 2 else None)
 
 
 @pytest.mark.parametrize("seed", range(900_000, 900_000 + 40 * SCALE))
 def test_back_end_needs_no_help_from_the_passes(seed):
-    graph, feeds = random_case(seed, symbolic=seed % 2 == 1)
+    graph, feeds = random_case(seed, symbolic=seed % 2 == 1, control_flow=seed % 3 == 0)
     off = {"simplify", "common_subexpressions"} | ({"fusion"} if seed % 4 < 2 else set())
     check(graph, all_feeds=feeds, debug=DebugOptions(disabled=frozenset(off)))

@@ -73,7 +73,11 @@ def test_product_cannot_overwrite_its_left_side():
 
 @pytest.mark.parametrize(("dropped", "message"), [(Bind, "before it is known"), (Reserve, "no memory")])
 def test_sizes_and_memory_come_before_their_use(dropped, message):
-    text = 'symbol k in 0..9 (n: i64[1]) { bind(n, binds=[&k]) return scan(scan(iota(size=k), reducer="add", axis=0), reducer="add", axis=0) }'
+    text = """symbol k in 0..9
+    (n: i64[1]) {
+        bind(n, binds=[&k])
+        return scan(scan(iota(size=k), reducer="add", axis=0), reducer="add", axis=0)
+    }"""
     plan = planned(graph_of(text))
     with pytest.raises(UnsafePlan, match=message):
         check_plan(replace(plan, steps=[step for step in plan.steps if not isinstance(step, dropped)]))

@@ -16,7 +16,6 @@ from gecore.ir.graph import Graph, Level, Value
 from gecore.ir.symbolic import Dim, Symbol, symbols_of
 from gecore.ir.types import Shape, TensorType
 from gecore.ops import primitives as p
-from gecore.ops.arrays import conform
 from gecore.ops.declaration import Builder, NeedsConstant, builder, unknown_sources
 from gecore.ops.primitives.control import inner_symbols
 
@@ -183,5 +182,5 @@ def repeat_for(count: Dim, state: Sequence[Value], turn: Function) -> list[Value
 
 
 def with_length(stack: Value, turns: Dim) -> Value:
-    """A loop's stack, when the number of turns is known beforehand."""
-    return conform(stack, (turns, *stack.shape[1:]), "a loop's stacked output")
+    """The stack of a loop that takes exactly this many turns. A check of that would keep it off the streams."""
+    return p.slice_(stack, starts=(0,) * stack.rank, steps=(1,) * stack.rank, sizes=(turns, *stack.shape[1:]))
