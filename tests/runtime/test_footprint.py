@@ -28,7 +28,7 @@ def test_loading_and_running_import_next_to_nothing(add, run_script, tmp_path):
         print(*set(sys.modules) - before)
     """
     imported = run_script(script, tmp_path / "add.om").split()
-    heavy = "llvmlite|onnx|ml_dtypes|json|concurrent|logging|difflib|gecore.ir|gecore.compiler"
+    heavy = "llvmlite|onnx|ml_dtypes|json|concurrent|logging|difflib|gecore.ir|gecore.compiler|gecore.runtime.writer"
     assert "gecore.runtime.model" in imported
     assert [name for name in imported if re.match(heavy, name)] == []
 

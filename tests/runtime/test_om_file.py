@@ -12,8 +12,9 @@ import pytest
 from gecore.errors import GeError
 from gecore.runtime._native import crc32c
 from gecore.runtime.files import replace_atomically
-from gecore.runtime.image import TensorSpec, Weight, write_image
+from gecore.runtime.image import TensorSpec, Weight
 from gecore.runtime.model import Model, load, open_for_inspection
+from gecore.runtime.writer import write_image
 
 X = np.zeros((1, 4), np.float32)
 SECTION = struct.Struct("<IIQQ")
@@ -134,7 +135,7 @@ def test_a_changed_byte_anywhere_is_noticed(add_image):
 
 def test_malformed_tables_with_good_checksums_never_crash_the_reader(add_image):
     data = encode(replace(add_image, faults=("one", "two")))
-    tables_end = max(offset + size for kind, _, offset, size in sections(data) if kind <= 4)
+    tables_end = max(offset + size for kind, _, offset, size in sections(data) if kind not in (5, 6))
     refused = 0
     for position in [12, *range(32, tables_end, 8)]:
         for value in (-(2**63), -1, 0, 33, 4096, 2**63 - 1):

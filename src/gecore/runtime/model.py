@@ -1,4 +1,8 @@
-"""A compiled model: loading, running and saving it."""
+"""A compiled model: loading, running and saving it.
+
+What loading and a plain run do not need is imported where it is used: for a small model, imports are most of the time
+to the first answer.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +16,7 @@ import numpy as np
 
 from gecore.errors import GeError
 from gecore.runtime import _native
-from gecore.runtime.destinations import deliver, prepare_destinations, stand_in
-from gecore.runtime.feeds import prepare_feeds
-from gecore.runtime.files import replace_atomically, write_in_huge_pages
-from gecore.runtime.image import Image, TensorSpec, write_image
+from gecore.runtime.image import Image, TensorSpec
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -67,6 +68,8 @@ class Model:
     @classmethod
     def from_image(cls, image: Image, threads: int | None = None) -> Model:
         """A model for another machine can be inspected and saved, and fails only when it is run."""
+        from gecore.runtime.writer import write_image
+
         return cls(_open_in_memory(lambda file: write_image(image, file), "the model", _thread_count(threads)))
 
     def run(self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None) -> list[Array]:
@@ -85,6 +88,9 @@ class Model:
         return self._convert_and_run(feeds, timeout, out) if outputs is None else outputs
 
     def _convert_and_run(self, feeds: Feeds, timeout: float | None, out: Destinations | None) -> list[Array]:
+        from gecore.runtime.destinations import deliver, prepare_destinations, stand_in
+        from gecore.runtime.feeds import prepare_feeds
+
         dense_feeds = prepare_feeds(feeds, self._all_inputs)
         destinations = prepare_destinations(out, self.outputs)
         buffers = [stand_in(array, spec) for array, spec in zip(destinations, self.outputs)]
@@ -122,13 +128,15 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the .om file. A process that has loaded an earlier file at this path keeps running that one."""
+        from gecore.runtime.files import replace_atomically, write_in_huge_pages
+
         with replace_atomically(path) as file:
             write_in_huge_pages(memoryview(self._native), file)
 
     @cached_property
     def info(self) -> dict[str, Any]:
         """What the compiler recorded about the model."""
-        import json  # not needed to run
+        import json
 
         try:
             info = json.loads(self._native.info)
