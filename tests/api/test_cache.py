@@ -69,6 +69,7 @@ def test_every_option_is_part_of_the_key(compiles):
         {"target": "x86-64-v2"},
         {"target": "aarch64"},
         {"reuse_memory": False},
+        {"streams": 1},
     ]
     for options in variants * 2:
         ge.compile(dense(), **options)

@@ -94,10 +94,9 @@ def test_a_bad_option_is_refused(option, value, message):
         ge.compile(dense(), **{option: value})
 
 
-@pytest.mark.parametrize("option", [{"precision": "bf16"}])
-def test_an_option_without_effect_warns_at_the_call(option):
+def test_bf16_warns_at_the_call_that_it_has_no_effect():
     with pytest.warns(UserWarning, match="no effect") as caught:
-        model = ge.compile(dense(), **option)
+        model = ge.compile(dense(), precision="bf16")
     assert [warning.filename for warning in caught] == [__file__]
     assert_dense(model, 2)
 
