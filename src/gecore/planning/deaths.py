@@ -9,7 +9,7 @@ from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer
 from gecore.planning.elements import Literal, Load, walk
-from gecore.planning.kernels import Kernel, Loops, Nest, Sort, Stage, nests
+from gecore.planning.kernels import Chain, Kernel, Loops, Nest, Sort, Stage, nests
 from gecore.planning.memory import lifetimes
 from gecore.planning.plan import Launch, Step, writes
 
@@ -19,15 +19,13 @@ def write_in_place(steps: Sequence[Step], own: Collection[Buffer]) -> None:
     spans = lifetimes(steps, own)
     writers = Counter(buffer for step in steps for buffer in writes(step))
     for time, step in enumerate(steps):
-        if not isinstance(step, Launch):
+        if not isinstance(step, Launch) or isinstance(step.kernel, Chain):
             continue
         for nest in nests(step.kernel):
             result = nest.target
             if not isinstance(result, Load) or writers[result.buffer] != 1 or result.buffer not in spans:
                 continue
-            for load in walk([nest.body]):
-                if not isinstance(load, Load) or (old := load.buffer.memory) not in spans:
-                    continue
+            for old in (buffer.memory for buffer in step.read if buffer.memory in spans):
                 dies = spans[old][0] < time == spans[old][1]
                 same = (old.size, old.dtype.size) == (result.buffer.size, result.dtype.size)
                 if dies and same and may_overwrite(step.kernel, nest, old):

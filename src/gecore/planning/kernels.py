@@ -134,9 +134,26 @@ class Sort(Nest):
     descending: bool
 
 
-Kernel = Loops | Contraction | Window | Sort
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Parts that take turns on each block of rows, and pass it on through scratch memory.
+
+    All have `matrices` times `rows` rows: a contraction's `batch` and `rows`, or the `outer` loops of the
+    others. `top` numbers the block's first row among all of those.
+    """
+
+    parts: tuple[Contraction | Loops, ...]
+    matrices: Dim
+    rows: Dim
+    block_rows: Dim
+    top: Symbol
+
+
+Kernel = Loops | Contraction | Window | Sort | Chain
 
 
 def nests(kernel: Kernel) -> tuple[Nest, ...]:
-    """The parts of a kernel, in running order."""
+    """The loop nests of a kernel, in running order."""
+    if isinstance(kernel, Chain):
+        return tuple(nest for part in kernel.parts for nest in nests(part))
     return kernel.stages if isinstance(kernel, Loops) else (kernel,)

@@ -13,6 +13,7 @@ class Machine:
     multiply_adds: int  # in a cycle
     elements: int  # that one element-wise step takes in a cycle
     weight_bytes: int  # that arrive in a cycle
+    cache_bytes: int  # that one worker has to itself
     split_cycles: int  # to spread one kernel over the workers, and to wait for them
     event_cycles: int  # for one stream to notice another's event, and to fetch what it wrote
     wide_cycles: int  # a kernel with this much work keeps all workers busy by itself

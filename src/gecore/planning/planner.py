@@ -16,6 +16,7 @@ from gecore.ops.declaration import primitive_of
 from gecore.planning import rows
 from gecore.planning.axes import simplify_loops
 from gecore.planning.buffers import Buffer, Home, Order, Storage, dense_strides
+from gecore.planning.chains import form_chains
 from gecore.planning.checker import check_plan
 from gecore.planning.deaths import with_poison, write_in_place
 from gecore.planning.dependencies import predecessors
@@ -97,6 +98,8 @@ class _Planner:
         tasks = self._tasks()
         readers = Counter(value for task in tasks for value in _values_read(task))
         steps = [step for task in tasks if (step := self._step(task, readers)) is not None]
+        if options.fusion:
+            steps = form_chains(steps, self.buffers, options.machine)
         checked = {symbol for need in self.graph.requirements.values() for symbol in need.symbols}
         steps = reorder(steps, predecessors(steps, checked))
         if options.reuse_memory:

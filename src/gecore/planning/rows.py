@@ -17,6 +17,8 @@ from gecore.planning.kernels import Loops, Stage, extent, volume
 _LONGEST_ROW = 1 << 16
 # Shorter rows do not fill a vector, so that a kernel of its own, whose vectors cross the rows, is faster.
 _SHORTEST_ROW = 8
+# With fewer rows than this to share out, only short ones are worth keeping on one thread.
+_FEWEST_ROWS, _LONGEST_LONE_ROW = 8, 1 << 13
 _MOST_STAGES = 12
 
 
@@ -50,8 +52,9 @@ def shared_loops(stages: list[Stage], shared: int, new: Stage) -> int | None:
     static = [length for length in lengths if isinstance(length, int)]
     if len(static) < len(lengths):
         return count if all(len(axes) <= 1 for axes in inner) and count == min(len(s.axes) for s in everyone) else None
-    few_rows = isinstance(rows, int) and rows <= _SHORTEST_ROW
-    return count if max(static) <= _LONGEST_ROW and (max(static) >= _SHORTEST_ROW or few_rows) else None
+    if isinstance(rows, int) and rows < _FEWEST_ROWS:
+        return count if max(static) <= _LONGEST_LONE_ROW else None
+    return count if _SHORTEST_ROW <= max(static) <= _LONGEST_ROW else None
 
 
 def join(stages: list[Stage], shared: int) -> Loops:

@@ -24,6 +24,7 @@ def machine(target: Target) -> Machine:
         multiply_adds=2 * lanes,
         elements=lanes,
         weight_bytes=24,
+        cache_bytes=target.l2_bytes,
         split_cycles=CHUNK_CYCLES,
         event_cycles=CHUNK_CYCLES // 4,
         wide_cycles=10 * CHUNK_CYCLES,

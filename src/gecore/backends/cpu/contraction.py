@@ -34,7 +34,19 @@ Sums = list[list[Variable[Val]]]
 
 def write_contraction(frame: Frame, kernel: Contraction) -> None:
     """Write the kernel's code."""
-    _Writer(frame, _with_linear_last_depth(kernel)).write()
+    e, product = frame.e, Product(frame, kernel)
+    block_rows = product.tiling.block_rows
+    block, panel = (
+        Symbol.index("block", symbolic.ceil_div(product.rows, block_rows)),
+        Symbol.index("panel", product.panels),
+    )
+    units = (*kernel.batch, block, panel)
+    with e.loop(*frame.share(volume(units), symbolic.minimum(product.rows, block_rows) * product.row_cycles)) as unit:
+        scope = Scope(frame).unflattened(units, unit)
+        top = scope.indices[block] * scope.index(block_rows)
+        product.write(
+            scope, (top, e.minimum(top + scope.index(block_rows), scope.index(product.rows))), scope.indices[panel]
+        )
 
 
 def inside(scope: Scope, position: Dim, size: Dim) -> Val:
@@ -63,13 +75,19 @@ def _with_linear_last_depth(kernel: Contraction) -> Contraction:
     return replace(kernel, depth=(*kernel.depth, Symbol.index("unit", 1)))
 
 
-class _Writer:
-    def __init__(self, frame: Frame, kernel: Contraction) -> None:
+class Product:
+    """Writes the code for one block of rows and one panel. `block_rows` overrides the tiling's own choice."""
+
+    def __init__(self, frame: Frame, kernel: Contraction, block_rows: Dim | None = None) -> None:
+        kernel = _with_linear_last_depth(kernel)
         self.frame, self.e, self.kernel = frame, frame.e, kernel
         self.dtype = register_dtype(kernel.left.dtype)
-        self.tiling = tiling = choose_tiling(kernel, self.dtype, frame.target, packed_widths(frame, kernel))
+        tiling = choose_tiling(kernel, self.dtype, frame.target, packed_widths(frame, kernel))
+        self.tiling = tiling = tiling if block_rows is None else replace(tiling, block_rows=block_rows)
         self.right = (PackedWeights if isinstance(kernel.right, Matrices) else PackedOnUse)(frame, kernel, tiling)
         self.rows, self.columns = volume(kernel.rows), extent(kernel.column)
+        self.panels = symbolic.ceil_div(self.columns, tiling.width)
+        self.row_cycles = tiling.vectors * (volume(kernel.depth) // 2 + cycles(walk([kernel.body])) + 2)  # of one panel
         self.one_pass = symbolic.at_most(extent(kernel.depth[0]), tiling.block_depth)
         # Sums wait here between the blocks of the depth, and for a long epilogue.
         self.waiting = frame.scratch(
@@ -78,22 +96,10 @@ class _Writer:
         self.ahead = self.e.variable(self.waiting)  # the next weights to prefetch
         self.pace = self.e.index(0)
 
-    def write(self) -> None:
-        e, kernel, tiling, scope = self.e, self.kernel, self.tiling, Scope(self.frame)
-        block = Symbol.index("block", symbolic.ceil_div(self.rows, tiling.block_rows))
-        panel = Symbol.index("panel", symbolic.ceil_div(self.columns, tiling.width))
-        units = (*kernel.batch, block, panel)
-        each = symbolic.minimum(self.rows, tiling.block_rows) * tiling.vectors
-        begin, end = self.frame.share(
-            volume(units), each * (volume(kernel.depth) // 2 + cycles(walk([kernel.body])) + 2)
-        )
-        with e.loop(begin, end) as unit:
-            scope = scope.unflattened(units, unit)
-            top = scope.indices[block] * scope.index(tiling.block_rows)
-            bottom = e.minimum(top + scope.index(tiling.block_rows), scope.index(self.rows))
-            with self.passes(scope) as (first, stop):
-                weights = self.right.block(scope, scope.indices[panel], first, stop)
-                self.write_tiles(scope, (top, bottom), scope.indices[panel] * tiling.width, (first, stop), weights)
+    def write(self, scope: Scope, rows: tuple[Val, Val], panel: Val) -> None:
+        """The scope has the indices of the batch."""
+        with self.passes(scope) as depth:
+            self.write_tiles(scope, rows, panel * self.tiling.width, depth, self.right.block(scope, panel, *depth))
 
     @contextlib.contextmanager
     def passes(self, scope: Scope) -> Iterator[tuple[Val, Val]]:

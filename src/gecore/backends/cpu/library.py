@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gecore.backends.cpu.chain import write_chain
 from gecore.backends.cpu.contraction import write_contraction
 from gecore.backends.cpu.frame import Argument, Frame
 from gecore.backends.cpu.loops import write_loops
@@ -14,7 +15,7 @@ from gecore.backends.cpu.window import write_window
 from gecore.backends.weights import WeightPool
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
-from gecore.planning.kernels import Contraction, Kernel, Loops, Window
+from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Window
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Library:
             write_contraction(frame, kernel)
         elif isinstance(kernel, Window):
             write_window(frame, kernel)
+        elif isinstance(kernel, Chain):
+            write_chain(frame, kernel)
         else:
             write_sort(frame, kernel)
         return Call(self.name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)

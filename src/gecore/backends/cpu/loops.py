@@ -32,20 +32,31 @@ class _Vectors:
 
 def write_loops(frame: Frame, kernel: Loops) -> None:
     """Write the kernel's code."""
-    stages = [(stage, _choose_vectors(stage, frame.target)) for stage in kernel.stages]
-    (first, vectors), scope = stages[0], Scope(frame)
-    if len(stages) > 1:
-        row_cycles = symbolic.total(_cycles(stage, vectors, stage.axes) for stage, vectors in stages)
-        with _shared_loops(scope, kernel.outer, row_cycles) as row:
-            for stage, vectors in stages:
-                _write_stage(row, stage, vectors, stage.axes)
-    elif first.serial:
+    scope = Scope(frame)
+    if len(kernel.stages) > 1:
+        with _shared_loops(scope, kernel.outer, row_cycles(kernel, frame.target)) as row:
+            write_row(row, kernel)
+        return
+    (first,) = kernel.stages
+    vectors = _choose_vectors(first, frame.target)
+    if first.serial:
         _write_stage(scope, first, vectors, first.axes)
     elif vectors.axis is None or vectors.axis not in first.axes:
         with _shared_loops(scope, first.axes, _cycles(first, vectors, ())) as place:
             _write_stage(place, first, vectors, ())
     else:
         _write_in_blocks(scope, first, vectors, vectors.axis)
+
+
+def write_row(scope: Scope, kernel: Loops) -> None:
+    """All stages, at one step of the outer loops."""
+    for stage in kernel.stages:
+        _write_stage(scope, stage, _choose_vectors(stage, scope.frame.target), stage.axes)
+
+
+def row_cycles(kernel: Loops, target: Target) -> Dim:
+    """Roughly how long one step of the outer loops takes."""
+    return symbolic.total(_cycles(stage, _choose_vectors(stage, target), stage.axes) for stage in kernel.stages)
 
 
 def _write_in_blocks(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol) -> None:

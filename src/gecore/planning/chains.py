@@ -1,0 +1,128 @@
+"""Chains: two products, and the row work between them, done a block of rows at a time.
+
+This is all that attention needs. Its scores never leave the cache, and since a block holds whole rows, the
+softmax is the plain one, with the same infinities and NaNs.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from gecore.ir import symbolic
+from gecore.ir.symbolic import Dim, Symbol
+from gecore.planning.buffers import Buffer, Home
+from gecore.planning.deaths import may_overwrite
+from gecore.planning.elements import Element, Load, Matrices
+from gecore.planning.kernels import Axes, Chain, Contraction, Loops, extent, nests, volume
+from gecore.planning.memory import typical
+from gecore.planning.options import Machine
+from gecore.planning.plan import Launch, Step, reads, writes
+
+# Each block packs the right sides anew, so it needs enough rows to pay for that. Tiles of 3, 4, 6 and 8 rows
+# all divide the step.
+_FEWEST_ROWS, _MOST_ROWS, _ROW_STEP = 48, 96, 24
+
+Part = Contraction | Loops
+
+
+def form_chains(steps: Sequence[Step], own: Collection[Buffer], machine: Machine) -> list[Step]:
+    """The steps, with each chain in the place of its last part."""
+    users: dict[Buffer, list[int]] = defaultdict(list)
+    for time, step in enumerate(steps):
+        for buffer in dict.fromkeys((*writes(step), *reads(step))):
+            users[buffer].append(time)
+    result: dict[int, Step] = dict(enumerate(steps))
+    for start, step in enumerate(steps):
+        if result.get(start) is not step or not isinstance(step, Launch):
+            continue
+        if not isinstance(step.kernel, Contraction) or isinstance(step.kernel.right, Matrices):
+            continue
+        times = _follow(start, steps, users, own)
+        if times and all(result.get(time) is steps[time] for time in times):
+            parts = [_part(result.pop(time)) for time in times]
+            result[times[-1]] = Launch(_chain(parts, machine))
+    return [result[time] for time in sorted(result)]
+
+
+def _part(step: Step) -> Part:
+    assert isinstance(step, Launch) and isinstance(step.kernel, Contraction | Loops)
+    return step.kernel
+
+
+def _follow(start: int, steps: Sequence[Step], users: Mapping[Buffer, list[int]], own: Collection[Buffer]) -> list[int]:
+    """The steps from a product to the next, if each hands whole rows to the one after it and to no other."""
+    times, first = [start], _part(steps[start])
+    assert isinstance(first, Contraction)
+    while len(times) == 1 or isinstance(_part(steps[times[-1]]), Loops):
+        link = _link(_part(steps[times[-1]]))
+        if link is None or link not in own or len(users[link]) != 2 or users[link][0] != times[-1]:
+            return []
+        step = steps[users[link][1]]
+        if not isinstance(step, Launch) or not isinstance(step.kernel, Contraction | Loops) or link in step.written:
+            return []
+        length = link.size // volume(_rows(first))
+        if volume(_rows(step.kernel)) != volume(_rows(first)) or length * volume(_rows(first)) != link.size:
+            return []
+        if not all(_keeps_to_rows(part, link, length) for part in (_part(steps[times[-1]]), step.kernel)):
+            return []
+        times.append(users[link][1])
+    last = _part(steps[times[-1]])
+    return times if isinstance(last, Contraction) and volume(last.rows) == volume(first.rows) else []
+
+
+def _link(part: Part) -> Buffer | None:
+    """The one buffer that a part leaves behind."""
+    targets = [nest.target for nest in nests(part)]
+    kept = [target.buffer for target in targets if isinstance(target, Load) and target.buffer.home is not Home.SCRATCH]
+    return kept[0] if len(kept) == 1 else None
+
+
+def _rows(part: Part) -> Axes:
+    return part.outer if isinstance(part, Loops) else part.batch + part.rows
+
+
+def _keeps_to_rows(part: Part, link: Buffer, length: Dim) -> bool:
+    """Whether at its nth row a part touches only the nth `length` elements of a buffer."""
+    row: Dim = 0
+    for axis in _rows(part):
+        row = row * extent(axis) + axis.dim
+    loads = [x for nest in nests(part) for x in (*nest.inputs, nest.target) if isinstance(x, Load) and x.buffer is link]
+    places = [load.dims[0] - row * length for load in loads]
+    return all(symbolic.at_most(0, place) and symbolic.below(place, length) for place in places)
+
+
+def _chain(parts: list[Part], machine: Machine) -> Chain:
+    first = parts[0]
+    assert isinstance(first, Contraction)
+    rows, all_rows = volume(first.rows), volume(_rows(first))
+    links = [link for part in parts[:-1] if (link := _link(part)) is not None]
+    row_bytes = max(typical(link.size // all_rows) * link.dtype.size for link in links)
+    most = min(max(machine.cache_bytes // 2 // max(row_bytes, 1), _FEWEST_ROWS), _MOST_ROWS) // _ROW_STEP * _ROW_STEP
+    blocks = symbolic.maximum(symbolic.ceil_div(rows, most), 1)
+    block_rows = symbolic.maximum(symbolic.ceil_div(rows, blocks * _ROW_STEP), 1) * _ROW_STEP
+    top = Symbol.index("top", all_rows)
+    scratch: dict[Buffer, Buffer] = {}
+    for before, link, part in zip([None, *links], links, parts):
+        writer = next(nest for nest in nests(part) if isinstance(nest.target, Load) and nest.target.buffer is link)
+        alike = before is not None and (before.size, before.dtype) == (link.size, link.dtype)
+        if before is not None and alike and may_overwrite(part, writer, before):
+            scratch[link] = scratch[before]
+        else:
+            scratch[link] = Buffer(
+                Home.SCRATCH, link.dtype, symbolic.minimum(block_rows, rows) * (link.size // all_rows)
+            )
+
+    def moved(element: Element) -> Element:
+        if not isinstance(element, Load) or element.buffer not in scratch:
+            return element
+        offset = element.dims[0] - top.dim * (element.buffer.size // all_rows)
+        return replace(element, buffer=scratch[element.buffer], dims=(offset,))
+
+    def changed(part: Part) -> Part:
+        if isinstance(part, Loops):
+            return replace(part, stages=tuple(stage.changed(moved) for stage in part.stages))
+        return part.changed(moved)
+
+    return Chain(tuple(map(changed, parts)), volume(first.batch), rows, block_rows, top)
