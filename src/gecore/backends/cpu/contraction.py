@@ -15,7 +15,7 @@ import numpy as np
 
 from gecore.backends.cpu.frame import Frame, WeightAddress
 from gecore.backends.cpu.panels import PackedOnUse, PackedWeights, packed_widths
-from gecore.backends.cpu.scope import Scope, cycles, lane_stride, register_dtype
+from gecore.backends.cpu.scope import CHAINS, Scope, cycles, finish_together, lane_stride, register_dtype
 from gecore.backends.cpu.tiling import UNROLL, choose_tiling, tile_heights
 from gecore.backends.cpu.vector import Emitter, Ptr, Val, Variable
 from gecore.ir import symbolic
@@ -159,7 +159,9 @@ class Product:
             _switch(e, height, heights, write_tile)
             if in_registers != heights or whole is not None:
                 with _when(e, _both(last_pass, ~finished.get())):
-                    self.finish_from_memory(scope, first, height, column, waiting)
+                    rest = scope, first, height, column, waiting
+                    long = False if short or symbolic.below(self.columns, width) else whole
+                    _either(e, long, lambda: self.finish_long(*rest), lambda: self.finish_from_memory(*rest))
             row.set(first + height)
 
     @property
@@ -270,6 +272,20 @@ class Product:
         for place, row in zip(places, sums):
             for j, total in enumerate(row):
                 place.along(kernel.column, column + j * lanes, lanes).finish(kernel.target, kernel.body, total.get())
+
+    def finish_long(self, scope: Scope, first: Val, height: Val, column: Val, waiting: Ptr) -> None:
+        """A long epilogue on a whole panel, a few vectors at a time. Past the last row, that row is done again."""
+        e, kernel, tiling = self.e, self.kernel, self.tiling
+        across = max(count for count in (1, 2, CHAINS) if tiling.vectors % count == 0)
+        down = min(CHAINS // across, 1 << (tiling.rows.bit_length() - 1))
+        with e.loop(0, height, down) as top, e.loop(0, tiling.width, across * tiling.lanes) as left:
+            vectors = []
+            for i in (top, *(e.minimum(top + lower, height - 1) for lower in range(1, down))):
+                place = scope.unflattened(kernel.rows, first + i)
+                for offset in (left + j * tiling.lanes for j in range(across)):
+                    total = e.load(waiting.at(i * tiling.width + offset, self.dtype), self.dtype, tiling.lanes)
+                    vectors.append((place.along(kernel.column, column + offset, tiling.lanes), total))
+            finish_together(kernel.target, kernel.body, vectors)
 
     def finish_from_memory(self, scope: Scope, first: Val, height: Val, column: Val, waiting: Ptr) -> None:
         e, kernel, tiling = self.e, self.kernel, self.tiling

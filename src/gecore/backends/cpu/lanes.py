@@ -111,6 +111,13 @@ class LaneWriter(FunctionWriter):
         order = f"<{len(indices)} x i32> <{', '.join(f'i32 {index}' for index in indices)}>"
         return self.compute(f"shufflevector {a.typed}, {b.typed}, {order}", a.dtype, len(indices))
 
+    def concatenate(self, parts: Sequence[Val]) -> Val:
+        """One long vector of a power of two of equal ones. LLVM keeps it in as many registers."""
+        if len(parts) == 1:
+            return parts[0]
+        low, high = self.concatenate(parts[: len(parts) // 2]), self.concatenate(parts[len(parts) // 2 :])
+        return self.shuffle(low, high, range(2 * low.lanes))
+
     def transpose(self, rows: Sequence[Val]) -> list[Val]:
         """The columns of a square of vectors, whose side is a power of two."""
         lanes = len(rows)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gecore.backends.cpu import elementwise
 from gecore.backends.cpu.frame import CHUNK_CYCLES, Frame
-from gecore.backends.cpu.scope import Scope, cycles, lane_stride, register_dtype
+from gecore.backends.cpu.scope import CHAINS, Scope, cycles, is_costly, lane_stride, register_dtype
 from gecore.backends.cpu.target import Target
 from gecore.backends.cpu.vector import Val, Variable
 from gecore.ir import symbolic
@@ -17,9 +17,6 @@ from gecore.ops import primitives as p
 from gecore.planning.elements import Apply, Element, Load, Lookup, symbols_in, walk
 from gecore.planning.kernels import Axes, Loops, Stage, extent, volume
 from gecore.planning.memory import typical
-
-# A reduction keeps this many vectors of partial results, so that no addition waits for the one before.
-_CHAINS = 4
 
 
 @dataclass(frozen=True)
@@ -132,10 +129,10 @@ def _choose_vectors(stage: Stage, target: Target) -> _Vectors:
         return _Vectors(None, (1,))
     while lanes > 2 and symbolic.at_most(extent(axis), lanes // 2):
         lanes //= 2
-    chained = bool(stage.reduced) and cycles(terms) < 12 and not any(_is_scattered(x, axis, lanes) for x in elements)
-    return _Vectors(
-        axis, (lanes * _CHAINS, lanes) if chained and typical(extent(axis)) >= lanes * _CHAINS else (lanes,)
-    )
+    # Sums wait for one another, and so do the steps of a costly function.
+    waits = bool(stage.reduced) or any(map(is_costly, finishing))
+    chained = waits and cycles(terms or finishing) < 48 and not any(_is_scattered(x, axis, lanes) for x in elements)
+    return _Vectors(axis, (lanes * CHAINS, lanes) if chained and typical(extent(axis)) >= lanes * CHAINS else (lanes,))
 
 
 def _is_scattered(element: Element, axis: Symbol, lanes: int) -> bool:

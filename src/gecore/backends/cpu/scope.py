@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gecore.backends.cpu import elementwise
@@ -24,14 +24,19 @@ def register_dtype(dtype: DType) -> DType:
     return DType.F32 if dtype in (DType.F16, DType.BF16) else dtype
 
 
+# How many vectors are worked on side by side where each step would wait for the one before.
+CHAINS = 4
+
+
+def is_costly(element: Element) -> bool:
+    """Whether an element takes many steps, as exp and division do."""
+    declaration = OPERATORS.get(f"prim::{element.op}") if isinstance(element, Apply) else None
+    return isinstance(declaration, p.Elementwise) and declaration.costly
+
+
 def cycles(elements: Iterable[Element]) -> int:
     """Roughly how long these elements take for one vector."""
-
-    def cost(element: Element) -> int:
-        declaration = OPERATORS.get(f"prim::{element.op}") if isinstance(element, Apply) else None
-        return 8 if isinstance(declaration, p.Elementwise) and declaration.costly else 1
-
-    return sum(cost(element) for element in elements if not isinstance(element, Literal | Total))
+    return sum(8 if is_costly(element) else 1 for element in elements if not isinstance(element, Literal | Total))
 
 
 def compound(e: Emitter, atom: Compound, a: Val, b: Val) -> Val:
@@ -63,6 +68,33 @@ def lane_stride(offset: Dim, axis: Symbol, lanes: int) -> Dim | None:
     vector, lane = Symbol.index("vector", symbolic.ceil_div(extent(axis), lanes)), Symbol.index("lane", lanes)
     stride = symbolic.stride_of(symbolic.substitute(offset, {axis: vector.dim * lanes + lane.dim}), lane)
     return None if stride is None or vector in symbolic.symbols_of(stride) else stride
+
+
+def _applied(e: Emitter, element: Apply, operands: Sequence[Val]) -> Val:
+    if element.op in ("cast", "bitcast"):
+        return (elementwise.cast if element.op == "cast" else elementwise.bitcast)(e, operands[0], element.dtype)
+    return elementwise.apply(e, element.op, *operands)
+
+
+def finish_together(target: Element, body: Element, vectors: Sequence[tuple[Scope, Val]]) -> None:
+    """`Scope.finish` for several whole vectors, each with its total, as if they were one long one.
+
+    The steps of a function like exp each wait for the one before. Side by side, they fill one another's waits.
+    """
+    scopes = [replace(scope.at({}), total=total) for scope, total in vectors]
+    e, lanes = scopes[0].frame.e, scopes[0].lanes
+
+    @functools.cache
+    def value(element: Element) -> Val:
+        if isinstance(element, Apply):
+            return _applied(e, element, [value(operand) for operand in element.operands])
+        if isinstance(element, Literal):
+            return scopes[0].value(element)
+        return e.concatenate([e.splat(scope.value(element), lanes) for scope in scopes])
+
+    result = e.splat(value(body), lanes * len(scopes))
+    for number, scope in enumerate(scopes):
+        scope.store(target, e.shuffle(result, None, range(number * lanes, (number + 1) * lanes)))
 
 
 @dataclass(frozen=True)
@@ -225,10 +257,7 @@ class Scope:
             assert self.total is not None
             return elementwise.cast(e, self.total, element.dtype)
         assert isinstance(element, Apply)
-        operands = [self.value(operand) for operand in element.operands]
-        if element.op in ("cast", "bitcast"):
-            return (elementwise.cast if element.op == "cast" else elementwise.bitcast)(e, operands[0], element.dtype)
-        return elementwise.apply(e, element.op, *operands)
+        return _applied(e, element, [self.value(operand) for operand in element.operands])
 
     def _looked_up(self, lookup: Lookup) -> Scope:
         """The place where a lookup's symbols have their checked values. A bad index is reported, and 0 used."""
