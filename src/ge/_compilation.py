@@ -14,7 +14,8 @@ from gecore.compiler import Progress, compile_graphs
 from gecore.errors import GeError
 from gecore.frontends import onnx
 from gecore.frontends.input_shapes import apply_input_shapes
-from gecore.frontends.onnx.digest import content_digest
+from gecore.frontends.onnx.digest import read_with_digest
+from gecore.frontends.onnx.files import Source
 from gecore.ir.graph import Graph
 from gecore.runtime.image import MAGIC, Image
 from gecore.runtime.model import Model, open_for_inspection
@@ -24,8 +25,8 @@ def compile_source(source: object, options: Options, use_cache: bool) -> Model:
     """What `ge.compile` does, once its options are checked."""
     try:
         with terminal_progress() as progress:
-            model = read_source(source)
-            digest = content_digest(model) if use_cache else None
+            source = check_source(source)
+            model, digest = read_with_digest(source) if use_cache else (onnx.read_model(source), None)
             if digest is None:
                 return Model.from_image(_compile(model, options, progress))
             key = cache.key_of(digest, options.identity())
@@ -37,8 +38,8 @@ def compile_source(source: object, options: Options, use_cache: bool) -> Model:
         raise GeError("there is not enough memory to compile the model") from None
 
 
-def read_source(source: object) -> onnx.Model:
-    """The parsed model."""
+def check_source(source: object) -> Source:
+    """Refuse what no front end reads."""
     if isinstance(source, str | os.PathLike):
         source = os.fsdecode(source)
         if "\0" in source:
@@ -52,7 +53,7 @@ def read_source(source: object) -> onnx.Model:
     elif not isinstance(source, ModelProto):
         kind = f"{type(source).__module__}.{type(source).__qualname__}".removeprefix("builtins.")
         raise GeError(f"cannot compile a {kind}: give an ONNX model, as a path, bytes or an onnx.ModelProto")
-    return onnx.read_model(source)
+    return source
 
 
 def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:

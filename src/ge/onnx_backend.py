@@ -17,9 +17,10 @@ from onnx import helper
 from onnx.backend import base
 
 import ge
-from ge._compilation import read_source
+from ge._compilation import check_source
 from ge._options import read_constants
 from gecore.errors import GeError
+from gecore.frontends.onnx import read_model
 from gecore.frontends.onnx.inputs import declared_dtype, declared_inputs
 from gecore.ir.dtypes import Array
 from gecore.ops.declaration import NeedsConstant
@@ -33,7 +34,7 @@ class PreparedModel(base.BackendRep):
     """A model, and what it has been compiled to so far."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        parsed = read_source(model)
+        parsed = read_model(check_source(model))
         declared = declared_inputs(parsed)
         for value in parsed.proto.graph.input:
             declared_dtype(value)  # refuses an unsupported type now, even if compiling has to wait
@@ -148,7 +149,7 @@ class Backend(base.Backend):
 
 def _shape_of(name: str, value: Any) -> tuple[int, ...]:
     try:
-        return np.shape(value)
+        return np.asarray(value).shape
     except ValueError as error:
         raise GeError(f"input '{name}' is not an array: {error}") from None
 

@@ -118,7 +118,7 @@ def test_a_full_disk_fails_nothing_and_leaves_nothing(folder, monkeypatch):
         file.write(data[: len(data) // 2])
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("gecore.runtime.model.write_in_huge_pages", write_half)
+    monkeypatch.setattr("gecore.runtime.files.write_in_huge_pages", write_half)
     assert_dense(ge.compile(dense()), 2)
     assert list(folder.iterdir()) == []
 

@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import EncodeError
 
 from gecore.errors import GeError
-from gecore.frontends.onnx.files import Model
+from gecore.frontends.onnx.files import Model, Source, read_model
 from gecore.frontends.onnx.tensors import TensorReader
 
 
-def content_digest(model: Model) -> str | None:
-    """The hash of the model and its external data. None if some of it cannot be read, or is too large to encode."""
+def read_with_digest(source: Source) -> tuple[Model, str | None]:
+    """The model, and the hash of it and its external data: None if some cannot be read, or is too large to encode."""
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        # Encoding a large model again takes seconds, so hash the very bytes that are parsed.
+        with suppress(OSError, GeError):  # reported below, with the file's name
+            data = Path(source).read_bytes()
+            model = Model(read_model(data).proto, Path(source).absolute())
+            return model, _digest(model, data)
+    model = read_model(source)
+    return model, _digest(model, source if isinstance(source, bytes) else None)
+
+
+def _digest(model: Model, encoded: bytes | None) -> str | None:
     reader = TensorReader(model.path)
     try:
-        digest = hashlib.sha256(model.proto.SerializeToString(deterministic=True))
+        digest = hashlib.sha256(encoded or model.proto.SerializeToString(deterministic=True))
         for tensor in _model_tensors(model.proto):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 digest.update(reader.read(tensor).reshape(-1).view("uint8").data)
