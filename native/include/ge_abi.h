@@ -48,7 +48,8 @@ typedef struct {
 /* Scratch and regions are aligned to GE_ALIGNMENT, outputs only to their element size. After a failure the entry
  * returns non-zero. */
 struct ge_services {
-    /* Runs chunks 0..chunks-1 and returns 0 when all are done. Each thread has its own scratch. */
+    /* Runs chunks 0..chunks-1 and returns 0 when all are done. Each thread has its own scratch, whose first
+     * word, if it has one, is zero when the thread starts on this launch: so a kernel can tell what it has there. */
     int64_t (*launch)(ge_call *, ge_kernel, const int64_t *args, int64_t chunks, int64_t scratch_bytes);
     /* Region 0 is the main arena; the others serve sizes that depend on data. A region is kept between calls. It
      * loses its contents when it grows, and the others stay where they are. NULL on failure. */

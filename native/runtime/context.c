@@ -50,7 +50,7 @@ static bool launch_nested(ge_context *context, ge_job job) {
     job.scratch = level ? ge_buffer_reserve(&level->buffer, job.scratch_stride) : NULL;
     if (!job.scratch) return false;
     level->in_use = true;
-    job.kernel(job.args, 0, job.chunks, job.scratch);
+    ge_job_run_alone(&job);
     level->in_use = false;
     return true;
 }
@@ -63,7 +63,7 @@ static bool launch_outermost(ge_context *context, ge_job job) {
     if (!job.scratch) return false;
     context->in_launch = true;
     if (threads == 1)
-        job.kernel(job.args, 0, job.chunks, job.scratch);
+        ge_job_run_alone(&job);
     else
         ge_pool_run(&job, threads, NULL);
     context->in_launch = false;

@@ -48,6 +48,8 @@ typedef struct {
     _Atomic uint64_t job_number;
     ge_job job;
     int64_t chunks_per_step;
+    uint64_t posted_number; /* as job_number, which may lag behind a share that is already claimed */
+    uint64_t last_job_run;  /* by the mailbox's owner */
 } mailbox;
 
 static struct {
@@ -88,7 +90,7 @@ static int64_t now(void) {
 /* Thread `self` runs steps from `owner`'s share until none is left. Returns how many it ran. */
 static uint64_t drain(int self, int owner) {
     mailbox *box = &pool.mailboxes[owner];
-    uint64_t steps_run = 0;
+    uint64_t steps_run = 0, *last_job_run = &pool.mailboxes[self].last_job_run;
     for (;;) {
         uint64_t word = atomic_load_explicit(&box->share, memory_order_relaxed);
         share rest = unpack(word);
@@ -105,7 +107,10 @@ static uint64_t drain(int self, int owner) {
         const ge_job *job = &box->job;
         uint64_t begin = first * (uint64_t)box->chunks_per_step, end = (first + steps) * (uint64_t)box->chunks_per_step;
         if (end > (uint64_t)job->chunks) end = (uint64_t)job->chunks;
-        job->kernel(job->args, (int64_t)begin, (int64_t)end, job->scratch + (size_t)self * job->scratch_stride);
+        char *scratch = job->scratch + (size_t)self * job->scratch_stride;
+        if (*last_job_run != box->posted_number && job->scratch_stride) memset(scratch, 0, sizeof(int64_t));
+        *last_job_run = box->posted_number;
+        job->kernel(job->args, (int64_t)begin, (int64_t)end, scratch);
         steps_run += steps;
     }
 }
@@ -204,6 +209,7 @@ static uint64_t post(const ge_job *job, int threads) {
         mailbox *box = &pool.mailboxes[i];
         box->job = *job;
         box->chunks_per_step = chunks_per_step;
+        box->posted_number = pool.job_number;
         /* Rounding up gives an odd step to the caller, which starts first. */
         share own = {(steps * i + count - 1) / count, (steps * (i + 1) + count - 1) / count, count};
         atomic_store_explicit(&box->share, pack(own), memory_order_release);
@@ -212,9 +218,14 @@ static uint64_t post(const ge_job *job, int threads) {
     return steps;
 }
 
+void ge_job_run_alone(const ge_job *job) {
+    if (job->scratch_stride) memset(job->scratch, 0, sizeof(int64_t));
+    job->kernel(job->args, 0, job->chunks, job->scratch);
+}
+
 void ge_pool_run(const ge_job *job, int threads, void (*while_waiting)(const int64_t *args)) {
     if (atomic_exchange_explicit(&pool.busy, true, memory_order_acquire)) {
-        job->kernel(job->args, 0, job->chunks, job->scratch);
+        ge_job_run_alone(job);
         return;
     }
     if (pool.workers < threads - 1) start_workers(threads - 1);

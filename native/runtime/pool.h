@@ -14,6 +14,9 @@ typedef struct {
     size_t scratch_stride;
 } ge_job;
 
+/* Runs all chunks on the calling thread. */
+void ge_job_run_alone(const ge_job *job);
+
 /* Runs every chunk on up to `threads` threads, of which the caller is thread 0. Runs them all on the caller if the
  * pool is busy. Needs 2 <= threads <= min(chunks, GE_MAX_THREADS). While the caller waits for the others, it calls
  * `while_waiting` now and then, if that is set. */

@@ -38,6 +38,7 @@ def compile_graphs(
         stream_labels=stream_labels or {},
         state=state or {},
         fusion="fusion" not in debug.disabled,
+        winograd="winograd" not in debug.disabled,
         poison=debug.poison,
     )
     for number, graph in enumerate(gears):

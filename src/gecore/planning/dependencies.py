@@ -9,7 +9,7 @@ from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer
 from gecore.planning.elements import Apply, Load, Matrices, walk
-from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Window, extent, nests, volume
+from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Window, Winograd, extent, nests, volume
 from gecore.planning.options import Machine
 from gecore.planning.plan import Launch, Step, bound_by, needed_symbols, reads, writes
 
@@ -68,6 +68,9 @@ def work(kernel: Kernel, machine: Machine) -> Dim:
         weights = kernel.right.array.nbytes if isinstance(kernel.right, Matrices) else 0
         arithmetic = results * volume(kernel.depth) // machine.multiply_adds
         return arithmetic + weights // machine.weight_bytes + results * epilogue // machine.elements
+    if isinstance(kernel, Winograd):
+        squares = volume((kernel.image, *kernel.places)) // kernel.tile**2
+        return squares * kernel.weights.size // machine.multiply_adds + kernel.weights.nbytes // machine.weight_bytes
     if isinstance(kernel, Window):
         results = volume((*kernel.rows, kernel.width, kernel.channel))
         return results * (volume(kernel.taps) + epilogue) // machine.elements

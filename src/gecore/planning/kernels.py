@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from gecore.ir.dtypes import Array
 from gecore.ir.symbolic import Dim, Expr, Symbol, product
 from gecore.planning.elements import Element, Lookup, Padded, rebuild, walk
 
@@ -126,6 +127,24 @@ class Window(Nest):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Winograd(Nest):
+    """A 3x3 convolution whose `Total` is found for squares of `tile` by `tile` of the `places` at a time.
+
+    `source` is the input at `image`, `channel` and `source_places`; `pads` come before it along those.
+    """
+
+    image: Symbol
+    places: Axes
+    column: Symbol
+    channel: Symbol
+    source_places: Axes
+    pads: tuple[Dim, ...]
+    source: Element
+    tile: int
+    weights: Array  # transformed: [places in the square, channels, filters]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Nest):
     """For each step of `axes`, store along `line` the places that put the keys, `body`, in order."""
 
@@ -149,7 +168,7 @@ class Chain:
     top: Symbol
 
 
-Kernel = Loops | Contraction | Window | Sort | Chain
+Kernel = Loops | Contraction | Winograd | Window | Sort | Chain
 
 
 def nests(kernel: Kernel) -> tuple[Nest, ...]:

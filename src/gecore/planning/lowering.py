@@ -15,16 +15,18 @@ from gecore.ir.types import Shape
 from gecore.ops import primitives as p
 from gecore.ops.declaration import Index, primitive_of
 from gecore.ops.primitives.views import reshape_index
+from gecore.planning import winograd
 from gecore.planning.buffers import Order
 from gecore.planning.elements import Apply, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
 from gecore.planning.fusion import Fusion
-from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window
+from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import is_depthwise, moving_axes
+from gecore.planning.options import PlanOptions
 
 
-def lower(root: Value, fusion: Fusion, orders: Mapping[Value, Order]) -> list[Nest]:
+def lower(root: Value, fusion: Fusion, orders: Mapping[Value, Order], options: PlanOptions) -> list[Nest]:
     """The work that writes a root. Tensors are still read by name and index."""
-    return _Lowering(root, fusion, orders).nests()
+    return _Lowering(root, fusion, orders).nests(options)
 
 
 def _axes(index: Iterable[Dim]) -> Axes:
@@ -67,7 +69,7 @@ class _Lowering:
         """A new loop for each axis, but for those of size 1."""
         return tuple(0 if size == 1 else self.loop(size).dim for size in shape)
 
-    def nests(self) -> list[Nest]:
+    def nests(self, options: PlanOptions) -> list[Nest]:
         own = primitive_of(self.node)
         if own is p.scatter:
             return self.scatter()
@@ -79,7 +81,10 @@ class _Lowering:
             return [self.matmul(self.anchor)]
         if primitive_of(self.anchor) is p.window or is_depthwise(self.anchor):
             return [self.window(self.anchor)]
-        return [self.convolution(self.anchor)]
+        x = self.anchor.operands[0]
+        channels_last = moving_axes(self.orders[x], x.shape)[-1:] == (1,)
+        tile = winograd.choose_tile(self.anchor, options.machine) if options.winograd and channels_last else None
+        return [self.convolution(self.anchor) if tile is None else self.by_squares(self.anchor, tile)]
 
     def element(self, value: Value, index: Index) -> Element:
         """The expression for one element of a value."""
@@ -227,6 +232,24 @@ class _Lowering:
         depth, rest = _axes(index[axis] for axis in summed), self.epilogue((image, produced, *places))
         rows = _axes([image, *places])
         return Contraction(batch=_axes([group]), rows=rows, column=column, depth=depth, left=left, right=right, **rest)
+
+    def by_squares(self, node: Node, tile: int) -> Winograd:
+        x, w = node.operands
+        assert w.constant is not None
+        image, column, *places = map(self.loop, node.output.shape)
+        channel, *source_places = map(self.loop, x.shape[1:])
+        return Winograd(
+            image=image,
+            places=tuple(places),
+            column=column,
+            channel=channel,
+            source_places=tuple(source_places),
+            pads=tuple(before for before, _ in node.attrs["pads"]),
+            source=self.stored(x, tuple(axis.dim for axis in (image, channel, *source_places))),
+            tile=tile,
+            weights=winograd.transformed_weights(w.constant, tile),
+            **self.epilogue(tuple(axis.dim for axis in (image, column, *places))),
+        )
 
     def window(self, node: Node) -> Window:
         image, channel, *places = (self.loop(size) for size in node.output.shape)

@@ -21,7 +21,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class PlanOptions:
-    """None of these changes a result, but for the rounding that fusion may save."""
+    """Only `fusion` and `winograd` can change a result, by rounding it differently."""
 
     machine: Machine
     reuse_memory: bool = True
@@ -29,4 +29,5 @@ class PlanOptions:
     stream_labels: Mapping[str, str] = field(default_factory=dict)  # nodes with one label share a stream
     state: Mapping[str, str] = field(default_factory=dict)  # each output that is fed back, with its input
     fusion: bool = True
+    winograd: bool = True
     poison: bool = False  # overwrite each buffer when it dies, so that a stale read shows

@@ -22,7 +22,7 @@ from gecore.planning.deaths import with_poison, write_in_place
 from gecore.planning.dependencies import predecessors
 from gecore.planning.elements import Element, Load, Read
 from gecore.planning.fusion import fuse
-from gecore.planning.kernels import Contraction, Kernel, Loops, Nest, Sort, Stage, Window
+from gecore.planning.kernels import Contraction, Kernel, Loops, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import choose_layouts, row_major
 from gecore.planning.lowering import lower
 from gecore.planning.memory import place_buffers
@@ -146,7 +146,7 @@ class _Planner:
             elif node.output not in self.fusion.roots:
                 continue
             elif 0 not in node.output.shape:
-                for nest in lower(node.output, self.fusion, self.orders):
+                for nest in lower(node.output, self.fusion, self.orders, self.options):
                     reads = (finished.get(read.value, -1) for read in nest.inputs if isinstance(read, Read))
                     latest = max(barrier, *reads, -1)
                     apart = latest < 0 or node.op == p.scatter.key or not self.options.fusion
@@ -168,7 +168,7 @@ class _Planner:
         if not task.nests:
             return None
         kernel: Kernel
-        if isinstance(first := task.nests[0], Contraction | Window | Sort):
+        if isinstance(first := task.nests[0], Contraction | Winograd | Window | Sort):
             if isinstance(first, Window) and isinstance(first.weight, Read) and first.weight.value.constant is not None:
                 weights = first.weight.value
                 self.orders[weights] = (*range(1, weights.rank), 0)  # vectors run along the channels

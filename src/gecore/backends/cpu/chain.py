@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from gecore.backends.cpu.contraction import Product
+from dataclasses import replace
+
+from gecore.backends.cpu.contraction import Product, tiling_for
 from gecore.backends.cpu.frame import Frame
 from gecore.backends.cpu.loops import row_cycles, write_row
 from gecore.backends.cpu.scope import Scope
@@ -14,7 +16,12 @@ from gecore.planning.kernels import Chain, Loops, volume
 def write_chain(frame: Frame, kernel: Chain) -> None:
     """Write the kernel's code."""
     e = frame.e
-    parts = [part if isinstance(part, Loops) else Product(frame, part, kernel.block_rows) for part in kernel.parts]
+    parts = [
+        part
+        if isinstance(part, Loops)
+        else Product(frame, part, replace(tiling_for(frame, part), block_rows=kernel.block_rows))
+        for part in kernel.parts
+    ]
     each_row = symbolic.total(
         row_cycles(part, frame.target) if isinstance(part, Loops) else part.row_cycles * part.panels for part in parts
     )

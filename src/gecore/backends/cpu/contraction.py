@@ -16,7 +16,7 @@ import numpy as np
 from gecore.backends.cpu.frame import Frame, WeightAddress
 from gecore.backends.cpu.panels import PackedOnUse, PackedWeights, packed_widths
 from gecore.backends.cpu.scope import CHAINS, Scope, cycles, finish_together, lane_stride, register_dtype
-from gecore.backends.cpu.tiling import UNROLL, choose_tiling, tile_heights
+from gecore.backends.cpu.tiling import UNROLL, Tiling, choose_tiling, tile_heights
 from gecore.backends.cpu.vector import Emitter, Ptr, Val, Variable
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
@@ -49,6 +49,12 @@ def write_contraction(frame: Frame, kernel: Contraction) -> None:
         )
 
 
+def tiling_for(frame: Frame, kernel: Contraction) -> Tiling:
+    """The tiling that a kernel gets unless it is told another."""
+    dtype = register_dtype(kernel.left.dtype)
+    return choose_tiling(_with_linear_last_depth(kernel), dtype, frame.target, packed_widths(frame, kernel))
+
+
 def inside(scope: Scope, position: Dim, size: Dim) -> Val:
     """Whether `0 <= position < size`, in one comparison."""
     e = scope.frame.e
@@ -76,14 +82,13 @@ def _with_linear_last_depth(kernel: Contraction) -> Contraction:
 
 
 class Product:
-    """Writes the code for one block of rows and one panel. `block_rows` overrides the tiling's own choice."""
+    """Writes the code for one block of rows and one panel."""
 
-    def __init__(self, frame: Frame, kernel: Contraction, block_rows: Dim | None = None) -> None:
+    def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling | None = None) -> None:
         kernel = _with_linear_last_depth(kernel)
         self.frame, self.e, self.kernel = frame, frame.e, kernel
         self.dtype = register_dtype(kernel.left.dtype)
-        tiling = choose_tiling(kernel, self.dtype, frame.target, packed_widths(frame, kernel))
-        self.tiling = tiling = tiling if block_rows is None else replace(tiling, block_rows=block_rows)
+        self.tiling = tiling = tiling or tiling_for(frame, kernel)
         self.right = (PackedWeights if isinstance(kernel.right, Matrices) else PackedOnUse)(frame, kernel, tiling)
         self.rows, self.columns = volume(kernel.rows), extent(kernel.column)
         self.panels = symbolic.ceil_div(self.columns, tiling.width)
@@ -147,6 +152,7 @@ class Product:
                 places = [scope.unflattened(self.kernel.rows, first + i) for i in range(count)]
                 with _when(e, last_pass):
                     self.prefetch_results(places, column)
+                e.free_registers()  # or LLVM keeps the epilogue's constants there, and spills a sum
                 sums = self.start_sums(count, waiting, depth[0])
                 self.accumulate(places, sums, depth, weights)
 
@@ -291,13 +297,10 @@ class Product:
         e, kernel, tiling = self.e, self.kernel, self.tiling
         stop = e.minimum(column + tiling.width, scope.index(self.columns))
         with e.loop(0, height) as i:
-            place, sums = scope.unflattened(kernel.rows, first + i), waiting.at(i * tiling.width - column, self.dtype)
-
-            def finish(vector: Scope) -> None:
-                total = e.load(sums.at(vector.indices[kernel.column], self.dtype), self.dtype, tiling.lanes)
-                vector.finish(kernel.target, kernel.body, total)
-
-            place.vectors(kernel.column, [tiling.lanes], finish, (column, stop))
+            totals = waiting.at(i * tiling.width - column, self.dtype)
+            scope.unflattened(kernel.rows, first + i).finish_columns(
+                kernel, kernel.column, totals, (column, stop), tiling.width
+            )
 
 
 def _both(a: Val | None, b: Val | None) -> Val | None:

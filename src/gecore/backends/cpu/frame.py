@@ -16,7 +16,7 @@ from gecore.backends.weights import WeightPool
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
-from gecore.planning.buffers import Buffer, Home, aligned
+from gecore.planning.buffers import ALIGNMENT, Buffer, Home, aligned
 
 # About how many cycles of work make a chunk: enough to hide the cost of handing it to another thread.
 CHUNK_CYCLES = 6000
@@ -99,10 +99,19 @@ class Frame:
 
     def scratch(self, size: Dim) -> Ptr:
         """`size` bytes that belong to the running thread."""
-        offset, self.scratch_bytes = self.number(self.scratch_bytes), self.scratch_bytes + aligned(size)
+        start = ALIGNMENT if self.scratch_bytes == 0 else self.scratch_bytes  # the first word is `unless_prepared`'s
+        offset, self.scratch_bytes = self.number(start), start + aligned(size)
         base: Ptr = self.e.parameters[3]
         with self.e.prologue():
             return base.at(offset, DType.U8)
+
+    @contextmanager
+    def unless_prepared(self, number: Val) -> Iterator[None]:
+        """Run the block, which fills scratch memory, unless this thread last ran it in this launch for `number`."""
+        note: Ptr = self.e.parameters[3]
+        with self.e.when(self.e.load(note, DType.I64).ne(number + 1)):
+            yield
+            self.e.store(note, number + 1)
 
     def share(self, units: Dim, cycles_each: Dim) -> tuple[Val, Val]:
         """Split `units` of work into chunks, by the shapes alone, and give the range that this call is to do."""

@@ -111,6 +111,13 @@ class LaneWriter(FunctionWriter):
         order = f"<{len(indices)} x i32> <{', '.join(f'i32 {index}' for index in indices)}>"
         return self.compute(f"shufflevector {a.typed}, {b.typed}, {order}", a.dtype, len(indices))
 
+    def free_registers(self) -> None:
+        """Let no vector stay in a register across this point, so that the code after it has them all."""
+        bank = "v" if self.target.architecture == "aarch64" else "xmm"
+        count = self.target.registers if bank == "v" or "avx512f" in self.target.features else 16
+        clobbers = ",".join(f"~{{{bank}{number}}}" for number in range(count))
+        self.write(f'call void asm sideeffect "", "{clobbers}"()')
+
     def concatenate(self, parts: Sequence[Val]) -> Val:
         """One long vector of a power of two of equal ones. LLVM keeps it in as many registers."""
         if len(parts) == 1:

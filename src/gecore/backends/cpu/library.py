@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from gecore.backends.cpu.chain import write_chain
 from gecore.backends.cpu.contraction import write_contraction
@@ -12,10 +14,20 @@ from gecore.backends.cpu.sort import write_sort
 from gecore.backends.cpu.target import Target
 from gecore.backends.cpu.vector import Emitter, Function, Ptr
 from gecore.backends.cpu.window import write_window
+from gecore.backends.cpu.winograd import write_winograd
 from gecore.backends.weights import WeightPool
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
-from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Window
+from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Sort, Window, Winograd
+
+_WRITERS: dict[type, Callable[[Frame, Any], None]] = {
+    Loops: write_loops,
+    Contraction: write_contraction,
+    Winograd: write_winograd,
+    Window: write_window,
+    Chain: write_chain,
+    Sort: write_sort,
+}
 
 
 @dataclass(frozen=True)
@@ -49,16 +61,7 @@ class Library:
     def call(self, kernel: Kernel) -> Call:
         """Write a kernel's code."""
         frame = Frame(self.target, self.weights)
-        if isinstance(kernel, Loops):
-            write_loops(frame, kernel)
-        elif isinstance(kernel, Contraction):
-            write_contraction(frame, kernel)
-        elif isinstance(kernel, Window):
-            write_window(frame, kernel)
-        elif isinstance(kernel, Chain):
-            write_chain(frame, kernel)
-        else:
-            write_sort(frame, kernel)
+        _WRITERS[type(kernel)](frame, kernel)
         return Call(self.name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)
 
     def zero_function(self) -> str:

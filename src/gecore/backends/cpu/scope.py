@@ -16,7 +16,7 @@ from gecore.ir.symbolic import Atom, Compound, Dim, Symbol
 from gecore.ops import primitives as p
 from gecore.ops.declaration import OPERATORS
 from gecore.planning.elements import Apply, Element, Literal, Load, Lookup, Position, Total, walk
-from gecore.planning.kernels import Axes, extent
+from gecore.planning.kernels import Axes, Nest, extent
 
 
 def register_dtype(dtype: DType) -> DType:
@@ -236,6 +236,18 @@ class Scope:
         """Store the body of a kernel whose reduction came to `total`."""
         scope = replace(self.at({}), total=total)
         scope.store(target, scope.value(body))
+
+    def finish_columns(self, nest: Nest, column: Symbol, totals: Ptr, span: tuple[Val, Val], width: int) -> None:
+        """`finish` a span of columns, which is one of the pieces of this width, from totals that lie in memory."""
+        dtype = register_dtype(next(x.dtype for x in walk([nest.body]) if isinstance(x, Total)))
+        e, lanes = self.frame.e, self.frame.target.lanes(dtype)
+
+        def write(vector: Scope) -> None:
+            vector.finish(nest.target, nest.body, e.load(totals.at(vector.indices[column], dtype), dtype, vector.lanes))
+
+        widest = min(width & -width, CHAINS * lanes)
+        whole = extent(column) % width == 0
+        self.vectors(column, [widest if whole else lanes], write, span)
 
     def value(self, element: Element) -> Val:
         """Compute an element, or give what was computed for it before."""

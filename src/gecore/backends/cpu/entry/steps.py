@@ -65,7 +65,10 @@ def _launch(host: Host, call: Call) -> None:
     arguments = host.words([_argument(host, argument) for argument in call.arguments])
     kernel, alone = e.function_address(call.function), call.chunks == 1 or host.on_stream
     if alone and isinstance(call.chunks, int) and isinstance(scratch, int) and scratch <= _STACK_SCRATCH:
-        e.call(kernel, [arguments, 0, call.chunks, host.stack("scratch", scratch)])
+        memory = host.stack("scratch", scratch)
+        if scratch:
+            e.store(memory, e.index(0))
+        e.call(kernel, [arguments, 0, call.chunks, memory])
         return
     operands = host.call, kernel, arguments, host.size(call.chunks), host.byte_count(scratch)
     host.stop_if(e.call(host.service(Service.LAUNCH), operands, I64).ne(0))
