@@ -1,4 +1,4 @@
-"""Prints the fitted coefficients of `gecore.backends.cpu.vecmath`, lowest power first. Needs mpmath."""
+"""Prints the fitted coefficients of `gecore.backends.cpu.language.vecmath`, lowest power first. Needs mpmath."""
 
 import math
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gecore.backends.cpu.language.vector import Emitter, Ptr
 from gecore.backends.cpu.target import resolve_target
 from gecore.backends.cpu.toolchain import build
-from gecore.backends.cpu.vector import Emitter, Ptr
 
 HOST = resolve_target("native")
 TARGETS = {name: resolve_target(name) for name in ("native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from cpu.harness import HOST, TARGETS, assert_same, on_every_target, run
-from gecore.backends.cpu import elementwise
+from gecore.backends.cpu.language import elementwise
+from gecore.backends.cpu.language.vector import Emitter, Ptr
 from gecore.backends.cpu.toolchain import assembly
-from gecore.backends.cpu.vector import Emitter, Ptr
 from gecore.ir.dtypes import DType
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from cpu.harness import HOST, TARGETS, on_every_target, run
+from gecore.backends.cpu.language.vector import Emitter, Ptr
 from gecore.backends.cpu.linker import LinkError
 from gecore.backends.cpu.target import resolve_target
 from gecore.backends.cpu.toolchain import assembly, build
-from gecore.backends.cpu.vector import Emitter, Ptr
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 

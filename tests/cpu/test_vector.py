@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cpu.harness import HOST, assert_same, on_every_target, run
-from gecore.backends.cpu.vector import Emitter, Ptr
+from gecore.backends.cpu.language.vector import Emitter, Ptr
 from gecore.ir.dtypes import DType
 
 F32, I64 = DType.F32, DType.I64

@@ -7,7 +7,7 @@ from typing import Any
 
 from gecore.backends.cpu import toolchain
 from gecore.backends.cpu.entry import state_words, write_entry
-from gecore.backends.cpu.frame import CHUNK_CYCLES
+from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target
 from gecore.backends.signature import signature

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gecore.backends.cpu.chain import write_chain
-from gecore.backends.cpu.contraction import write_contraction
-from gecore.backends.cpu.frame import Argument, Frame
-from gecore.backends.cpu.loops import write_loops
-from gecore.backends.cpu.sort import write_sort
+from gecore.backends.cpu.kernels.chain import write_chain
+from gecore.backends.cpu.kernels.contraction import write_contraction
+from gecore.backends.cpu.kernels.frame import Argument, Frame
+from gecore.backends.cpu.kernels.loops import write_loops
+from gecore.backends.cpu.kernels.sort import write_sort
+from gecore.backends.cpu.kernels.window import write_window
+from gecore.backends.cpu.kernels.winograd import write_winograd
+from gecore.backends.cpu.language.vector import Emitter, Function, Ptr
 from gecore.backends.cpu.target import Target
-from gecore.backends.cpu.vector import Emitter, Function, Ptr
-from gecore.backends.cpu.window import write_window
-from gecore.backends.cpu.winograd import write_winograd
 from gecore.backends.weights import WeightPool
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim

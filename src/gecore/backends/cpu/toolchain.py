@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from gecore.backends.cpu.control import Function, global_name
+from gecore.backends.cpu.language.control import Function, global_name
 from gecore.backends.cpu.linker import Block, link
 from gecore.backends.cpu.target import Target
 

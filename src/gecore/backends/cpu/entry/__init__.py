@@ -8,8 +8,8 @@ from gecore.backends.cpu.entry import inputs
 from gecore.backends.cpu.entry.host import Host, Word
 from gecore.backends.cpu.entry.state import KeptState, state_words
 from gecore.backends.cpu.entry.steps import write_steps
+from gecore.backends.cpu.language.vector import Emitter, Function, Ptr
 from gecore.backends.cpu.library import Library
-from gecore.backends.cpu.vector import Emitter, Function, Ptr
 from gecore.ir.dtypes import DType
 from gecore.planning.plan import Plan
 

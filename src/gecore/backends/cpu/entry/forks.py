@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from gecore.backends.cpu.entry.control import WriteSteps
 from gecore.backends.cpu.entry.host import I64, Host, Service
-from gecore.backends.cpu.vector import Emitter, Ptr, Val
+from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.ir.symbolic import Symbol
 from gecore.planning.buffers import Buffer
 from gecore.planning.plan import Fork, Segment, blocks_of, bound_by, writes

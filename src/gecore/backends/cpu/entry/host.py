@@ -11,9 +11,9 @@ import operator
 from collections.abc import MutableMapping, Sequence
 from functools import reduce
 
+from gecore.backends.cpu.kernels.scope import compound
+from gecore.backends.cpu.language.vector import Emitter, Ptr, Val, Variable
 from gecore.backends.cpu.library import Library
-from gecore.backends.cpu.scope import compound
-from gecore.backends.cpu.vector import Emitter, Ptr, Val, Variable
 from gecore.errors import GeError
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from gecore.backends.cpu.entry.control import write_branch, write_repeat
 from gecore.backends.cpu.entry.forks import write_fork
 from gecore.backends.cpu.entry.host import I64, Host, Service, Word
-from gecore.backends.cpu.frame import Address, Argument, FaultAddress, FaultNumber, WeightAddress, literal_text
+from gecore.backends.cpu.kernels.frame import Address, Argument, FaultAddress, FaultNumber, WeightAddress, literal_text
+from gecore.backends.cpu.language.vector import Ptr, Val
 from gecore.backends.cpu.library import Call
-from gecore.backends.cpu.vector import Ptr, Val
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Requirement
 from gecore.planning.buffers import Home

@@ -6,9 +6,9 @@ import math
 import operator
 from collections.abc import Callable
 
-from gecore.backends.cpu import power, trigonometry, vecmath
-from gecore.backends.cpu.values import NARROW_FLOATS
-from gecore.backends.cpu.vector import Emitter, Val
+from gecore.backends.cpu.language import power, trigonometry, vecmath
+from gecore.backends.cpu.language.values import NARROW_FLOATS
+from gecore.backends.cpu.language.vector import Emitter, Val
 from gecore.ir.dtypes import DType
 
 Rule = Callable[..., Val]  # takes the emitter, then the operands

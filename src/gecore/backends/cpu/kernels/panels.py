@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecore.backends.cpu.frame import Frame, WeightAddress
-from gecore.backends.cpu.scope import Scope
-from gecore.backends.cpu.tiling import Tiling
-from gecore.backends.cpu.vector import Ptr, Val
+from gecore.backends.cpu.kernels.frame import Frame, WeightAddress
+from gecore.backends.cpu.kernels.scope import Scope
+from gecore.backends.cpu.kernels.tiling import Tiling
+from gecore.backends.cpu.language.vector import Ptr, Val
 from gecore.ir import symbolic
 from gecore.ir.dtypes import Array, DType
 from gecore.planning.elements import Load, Matrices

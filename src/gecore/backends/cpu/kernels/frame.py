@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.backends.cpu.target import Target
-from gecore.backends.cpu.vector import Emitter, Ptr, Val
 from gecore.backends.weights import WeightPool
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType

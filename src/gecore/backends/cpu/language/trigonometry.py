@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gecore.backends.cpu.vecmath import bits_of, polynomial, with_sign_of
-from gecore.backends.cpu.vector import Emitter, Val
+from gecore.backends.cpu.language.vecmath import bits_of, polynomial, with_sign_of
+from gecore.backends.cpu.language.vector import Emitter, Val
 from gecore.ir.dtypes import DType
 
 # Enough binary digits of pi to reduce the largest float64: 971 for its exponent, and a window of 192 beyond them.

@@ -7,8 +7,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, overload
 
+from gecore.backends.cpu.language.values import Ptr, Val, Writer, register_type
 from gecore.backends.cpu.target import Target
-from gecore.backends.cpu.values import Ptr, Val, Writer, register_type
 from gecore.ir.dtypes import DType
 
 Kind = DType | type[Ptr]

@@ -20,9 +20,9 @@ import functools
 
 import numpy as np
 
-from gecore.backends.cpu.control import Function, Variable
-from gecore.backends.cpu.lanes import LaneWriter
-from gecore.backends.cpu.values import NARROW_FLOATS, UNSIGNED, Ptr, Val, register_type, representable
+from gecore.backends.cpu.language.control import Function, Variable
+from gecore.backends.cpu.language.lanes import LaneWriter
+from gecore.backends.cpu.language.values import NARROW_FLOATS, UNSIGNED, Ptr, Val, register_type, representable
 from gecore.ir.dtypes import DType
 
 __all__ = ["Emitter", "Function", "Ptr", "Val", "Variable"]

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gecore.backends.cpu.values import SIGNED
-from gecore.backends.cpu.vector import Emitter, Val
+from gecore.backends.cpu.language.values import SIGNED
+from gecore.backends.cpu.language.vector import Emitter, Val
 from gecore.ir.dtypes import DType
 
 FRACTION_BITS = {DType.F32: 23, DType.F64: 52}

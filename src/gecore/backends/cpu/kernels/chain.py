@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gecore.backends.cpu.contraction import Product, tiling_for
-from gecore.backends.cpu.frame import Frame
-from gecore.backends.cpu.loops import row_cycles, write_row
-from gecore.backends.cpu.scope import Scope
+from gecore.backends.cpu.kernels.contraction import Product, tiling_for
+from gecore.backends.cpu.kernels.frame import Frame
+from gecore.backends.cpu.kernels.loops import row_cycles, write_row
+from gecore.backends.cpu.kernels.scope import Scope
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Symbol
 from gecore.planning.kernels import Chain, Loops, volume

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from gecore.backends.cpu import vecmath
-from gecore.backends.cpu.vector import Emitter, Val
+from gecore.backends.cpu.language import vecmath
+from gecore.backends.cpu.language.vector import Emitter, Val
 from gecore.ir.dtypes import DType
 
 # A number with twice the digits of a float64: a rounded value and what the rounding lost.

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gecore.backends.cpu import elementwise
-from gecore.backends.cpu.frame import Address, Frame, literal_text
-from gecore.backends.cpu.vector import Emitter, Ptr, Val
+from gecore.backends.cpu.kernels.frame import Address, Frame, literal_text
+from gecore.backends.cpu.language import elementwise
+from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Atom, Compound, Dim, Symbol

@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gecore.backends.cpu import elementwise
-from gecore.backends.cpu.frame import CHUNK_CYCLES, Frame
-from gecore.backends.cpu.scope import CHAINS, Scope, cycles, is_costly, lane_stride, register_dtype
+from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES, Frame
+from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, is_costly, lane_stride, register_dtype
+from gecore.backends.cpu.language import elementwise
+from gecore.backends.cpu.language.vector import Val, Variable
 from gecore.backends.cpu.target import Target
-from gecore.backends.cpu.vector import Val, Variable
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ops import primitives as p

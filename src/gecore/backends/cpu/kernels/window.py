@@ -10,11 +10,11 @@ import contextlib
 from collections import defaultdict
 from functools import partial
 
-from gecore.backends.cpu import elementwise
-from gecore.backends.cpu.contraction import inside
-from gecore.backends.cpu.frame import Frame
-from gecore.backends.cpu.scope import Scope, cycles, register_dtype
-from gecore.backends.cpu.vector import Val, Variable
+from gecore.backends.cpu.kernels.contraction import inside
+from gecore.backends.cpu.kernels.frame import Frame
+from gecore.backends.cpu.kernels.scope import Scope, cycles, register_dtype
+from gecore.backends.cpu.language import elementwise
+from gecore.backends.cpu.language.vector import Val, Variable
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gecore.backends.cpu import elementwise
-from gecore.backends.cpu.frame import Frame
-from gecore.backends.cpu.scope import Scope
-from gecore.backends.cpu.vector import Ptr, Val
+from gecore.backends.cpu.kernels.frame import Frame
+from gecore.backends.cpu.kernels.scope import Scope
+from gecore.backends.cpu.language import elementwise
+from gecore.backends.cpu.language.vector import Ptr, Val
 from gecore.ir.dtypes import DType
 from gecore.planning.kernels import Sort, extent, volume
 

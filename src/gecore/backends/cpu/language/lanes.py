@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import overload
 
-from gecore.backends.cpu.control import FunctionWriter
-from gecore.backends.cpu.values import NARROW_FLOATS, Ptr, Val, register_type, vector_of
+from gecore.backends.cpu.language.control import FunctionWriter
+from gecore.backends.cpu.language.values import NARROW_FLOATS, Ptr, Val, register_type, vector_of
 from gecore.ir.dtypes import DType
 
 # x86 shuffles are cheap inside groups of this many bytes, and for whole groups.

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gecore.backends.cpu.contraction import Product, inside
-from gecore.backends.cpu.frame import Frame
-from gecore.backends.cpu.scope import Scope
-from gecore.backends.cpu.tiling import choose_tiling
-from gecore.backends.cpu.vector import Emitter, Ptr, Val
+from gecore.backends.cpu.kernels.contraction import Product, inside
+from gecore.backends.cpu.kernels.frame import Frame
+from gecore.backends.cpu.kernels.scope import Scope
+from gecore.backends.cpu.kernels.tiling import choose_tiling
+from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol

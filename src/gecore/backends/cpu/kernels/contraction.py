@@ -13,11 +13,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gecore.backends.cpu.frame import Frame, WeightAddress
-from gecore.backends.cpu.panels import PackedOnUse, PackedWeights, packed_widths
-from gecore.backends.cpu.scope import CHAINS, Scope, cycles, finish_together, lane_stride, register_dtype
-from gecore.backends.cpu.tiling import UNROLL, Tiling, choose_tiling, tile_heights
-from gecore.backends.cpu.vector import Emitter, Ptr, Val, Variable
+from gecore.backends.cpu.kernels.frame import Frame, WeightAddress
+from gecore.backends.cpu.kernels.panels import PackedOnUse, PackedWeights, packed_widths
+from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, finish_together, lane_stride, register_dtype
+from gecore.backends.cpu.kernels.tiling import UNROLL, Tiling, choose_tiling, tile_heights
+from gecore.backends.cpu.language.vector import Emitter, Ptr, Val, Variable
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
