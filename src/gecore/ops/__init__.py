@@ -16,9 +16,10 @@ from gecore.ops import (
     searching,
     shapes,
     slicing,
+    updates,
 )
 
 __all__ = [
     "activations", "arithmetic", "control", "convolution", "indexing", "normalisation", "onnx", "pooling", "primitives",
-    "products", "reductions", "resize", "searching", "shapes", "slicing",
+    "products", "reductions", "resize", "searching", "shapes", "slicing", "updates",
 ]  # fmt: skip

@@ -120,13 +120,15 @@ class Port:
 class Operator(Generic[P, R]):
     """A declared operator. Calling it adds a node to the active builder's graph, and gives its outputs."""
 
-    def __init__(self, key: str, body: Callable[..., Any], outputs: str) -> None:
+    def __init__(self, key: str, body: Callable[..., Any], outputs: str, updates: str = "") -> None:
         assert key not in OPERATORS, f"{key} is declared twice"
         OPERATORS[key] = self
         self.key = key
         self.body = body
         self.__doc__ = body.__doc__
         self.outputs = tuple(outputs.split())  # names; a trailing * marks a repeated one
+        # The ports that are updated in place. Their new values are the last results, after the named outputs.
+        self.updates = tuple(updates.split())
         parameters = inspect.signature(body).parameters.values()
         self.ports = tuple(
             Port(p.name, "None" in str(p.annotation), "Sequence" in str(p.annotation))
@@ -145,7 +147,7 @@ class Operator(Generic[P, R]):
             given = args[place] if place < len(args) else kwargs.pop(port.name, None)
             inputs += cast(Sequence[Value], given or ()) if port.repeated else [given]
         results = self.emit(inputs, kwargs)
-        single = len(self.outputs) == 1 and not self.outputs[0].endswith("*")
+        single = len(self.outputs) == 1 and not self.outputs[0].endswith("*") and not self.updates
         return cast(R, results[0] if single else tuple(results))
 
     def arguments(self, inputs: Sequence[Any]) -> list[Any]:
@@ -298,9 +300,12 @@ def _fits_int64(array: Array) -> bool:
     return all(-(2**63) <= item < 2**63 for item in array.flat)
 
 
-def operator(outputs: str = "y", domain: str = "") -> Callable[[Callable[P, R]], Operator[P, R]]:
-    """Declare an operator by its expansion. `outputs` holds the names of its outputs, as in "y mean variance"."""
-    return lambda body: Operator(f"{domain}::{body.__name__}" if domain else body.__name__, body, outputs)
+def operator(outputs: str = "y", domain: str = "", updates: str = "") -> Callable[[Callable[P, R]], Operator[P, R]]:
+    """Declare an operator by its expansion. `outputs` holds the names of its outputs, as in "y mean variance".
+
+    `updates` names the inputs that it changes in place; the body gives their new values after its outputs.
+    """
+    return lambda body: Operator(f"{domain}::{body.__name__}" if domain else body.__name__, body, outputs, updates)
 
 
 def primitive(body: Callable[P, TensorType]) -> Primitive[P, Value]:
