@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-conformance test-install lint bench examples clean
+.PHONY: help demo test test-random bench-techniques test-conformance test-install lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -20,6 +20,9 @@ test: $(VENV)/installed-test ## Run all tests; ARGS go to pytest
 test-conformance: $(VENV)/installed-test ## Run only ONNX's node tests, and list why any is skipped
 	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/conformance -rs $(ARGS)
 
+test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `make test` does
+	@GE_RANDOM_SCALE=20 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/compiled $(ARGS)
+
 test-install: prerequisites ## Install a wheel, and the last commit by its git URL, and run each
 	@PYTHON=$(PYTHON) tests/check_install.sh
 
@@ -32,6 +35,13 @@ lint: $(VENV)/installed-lint ## Check style, types and the direction of imports
 bench: $(VENV)/installed-bench ## Race ONNX Runtime and OpenVINO; WORKLOADS picks some, ARGS go to race.py
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
 	$(BIN)/python benchmarks/race.py $(MODELS) $(WORKLOADS) $(ARGS)
+
+bench-techniques: $(VENV)/installed-bench ## Measure what fusion, reuse, streams, sinking and open shapes do
+	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
+	$(BIN)/python benchmarks/ablation.py $(MODELS) $(WORKLOADS)
+	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/make_models.py $(MODELS) minilm_16
+	$(BIN)/python benchmarks/many_shapes.py $(MODELS)/minilm_16.onnx
 
 examples: $(VENV)/installed-examples ## Install what examples/sentence_search.py needs
 

@@ -16,7 +16,7 @@ from gecore.ops.declaration import Builder
 from gecore.ops.expansion import expand
 from gecore.ops.inference import infer
 from gecore.ops.reference import interpret
-from gecore.passes import DebugOptions
+from gecore.passes import DebugOptions, optimise
 from gecore.planning.options import PlanOptions
 from gecore.planning.planner import plan
 from gecore.runtime.model import Model
@@ -62,7 +62,9 @@ def random_feeds(graph, seed=0, **sizes):
 
 
 def planned(graph, **options):
-    return plan(expand(graph), PlanOptions(machine(NATIVE), **options))
+    primitives = expand(graph)
+    optimise(primitives)
+    return plan(primitives, PlanOptions(machine(NATIVE), **options))
 
 
 def compiled(graph, target=NATIVE, threads=None, **options):

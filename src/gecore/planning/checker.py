@@ -135,7 +135,7 @@ def _write_apart(buffer: Buffer, a: Step, b: Step) -> bool:
         targets = [nest.destination for nest in nests(step.kernel)]
         offsets = [target.dims[0] for target in targets if isinstance(target, Load) and target.buffer.memory is buffer]
         places.append(np.concatenate([_all_values(offset).ravel() for offset in offsets]))
-    return not np.intersect1d(*places).size
+    return not np.intersect1d(places[0], places[1]).size
 
 
 def _all_values(offset: Dim) -> Array:

@@ -32,7 +32,7 @@ def choose_tile(node: Node, machine: Machine) -> int | None:
     if w.constant is None or w.shape[2:] != (3, 3) or not plain or x.dtype is not DType.F32:
         return None
     images, filters, height, width = (max(typical(size), 1) for size in node.output.shape)
-    channels = w.constant.shape[1]
+    channels: int = w.constant.shape[1]
     if min(channels, filters) < _FEWEST_CHANNELS or x.shape[1] != channels or not np.isfinite(w.constant).all():
         return None
 

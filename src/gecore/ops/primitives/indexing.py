@@ -32,7 +32,7 @@ def _index_shapes(x: Value, indices: Sequence[Value], axes: Sequence[int]) -> li
 
 
 def _places(x: Array, indices: Sequence[Array], axes: Sequence[int], shape: Sequence[int]) -> tuple[Array, ...]:
-    places = list(np.indices(np.minimum(shape, x.shape), sparse=True))
+    places = list(np.indices(list(map(min, shape, x.shape)), sparse=True))
     for axis, index in zip(axes, indices, strict=True):
         size, used = x.shape[axis], np.broadcast_to(index, shape)
         if (outside := (used < -size) | (used >= size)).any():
@@ -103,4 +103,4 @@ def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
     if not descending:
         return np.argsort(keys, axis, kind="stable").astype(np.int64)
     backward = np.argsort(np.flip(keys, axis), axis, kind="stable").astype(np.int64)
-    return x.shape[axis] - 1 - np.flip(backward, axis)
+    return np.asarray(x.shape[axis] - 1 - np.flip(backward, axis))

@@ -128,7 +128,7 @@ def _taps(
     counts = [(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(x.shape[2:], sizes, strides, dilations, strict=True)]
     for tap in itertools.product(*map(range, sizes)):
         along = [slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilations, counts, strides, strict=True)]
-        yield tap, x[(..., *along)]
+        yield tap, x[(slice(None), slice(None), *along)]
 
 
 @primitive
@@ -166,7 +166,9 @@ def _conv(
     result: Any = 0
     for tap, window in _taps(_wide(x), 0, w.shape[2:], strides, pads, dilations):
         counts = window.shape[2:]
-        result = result + filters[(..., *tap)] @ window.reshape(len(x), groups, w.shape[1], int(np.prod(counts)))
+        result = result + np.moveaxis(filters, (0, 1, 2), (-3, -2, -1))[tap] @ window.reshape(
+            len(x), groups, w.shape[1], int(np.prod(counts))
+        )
     return np.asarray(result).reshape(len(x), len(w), *counts).astype(x.dtype)
 
 

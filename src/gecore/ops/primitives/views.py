@@ -213,7 +213,7 @@ def pad(x: Value, fill: Value, *, widths: Sequence[tuple[Dim, Dim]]) -> TensorTy
 def padded(x: Array, fill: Array | float, *, widths: Sequence[tuple[int, int]]) -> Array:
     """x in the middle of an array of `fill`."""
     result = np.full([size + a + b for size, (a, b) in zip(x.shape, widths, strict=True)], fill, x.dtype)
-    result[(..., *(slice(a, a + size) for size, (a, _) in zip(x.shape, widths, strict=True)))] = x
+    result[tuple(slice(a, a + size) for size, (a, _) in zip(x.shape, widths, strict=True))] = x
     return result
 
 
