@@ -47,6 +47,13 @@ def shapes_of_gears(
     return [_filled(shapes, gear * len(open_axes)) for gear in gears]
 
 
+def gear_labels(dynamic_batch_size: object, dynamic_image_size: object) -> tuple[Gear, ...]:
+    """The batch size, or the height and width, by which `acl` selects each gear. None for gears of `dynamic_dims`."""
+    if dynamic_batch_size is not None:
+        return tuple(_read_gears("dynamic_batch_size", dynamic_batch_size))
+    return () if dynamic_image_size is None else tuple(_read_gears("dynamic_image_size", dynamic_image_size))
+
+
 def _read_gears(option: str, value: object) -> list[Gear]:
     if isinstance(value, str):
         entries = Span.of(option, value).items("," if option == "dynamic_batch_size" else ";")
