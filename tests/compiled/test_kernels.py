@@ -6,8 +6,10 @@ import pytest
 
 from compiling import TARGETS, check, compiled, graph_of, random_feeds, traced, weights
 from gecore.errors import GeError
+from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
+from gecore.ops.declaration import Builder
 
 on_every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS.keys())
 M, K, N = (Symbol(name).dim for name in "mkn")
@@ -105,3 +107,22 @@ def test_index_out_of_range_names_the_node(bad, row):
     with pytest.raises(GeError, match=rf"'look {{up}}': index {bad} is out of range for an axis of size 10"):
         model.run([x, wrong])
     np.testing.assert_array_equal(model.run([x, i])[0], x[i[:, 0]])
+
+
+@on_every_target
+@pytest.mark.parametrize(("channels", "scale"), [(40, 1), (33, 1), (40, 300)], ids=["pairs", "odd", "large weights"])
+@pytest.mark.parametrize("source", ["u8", "i16", "u16"])
+def test_integer_products_are_exact(target, channels, scale, source):
+    graph = graph_of(f"(x: {source}[2, 9, 9, {channels}], zero: u8[1, 1, 1, 1]) {{ return x }}")
+    (x, zero), rng = graph.inputs, np.random.default_rng(0)
+    with Builder(graph).active():
+        centred = p.cast(x, dtype=DType.I32) - (p.cast(zero, dtype=DType.I32) if source == "u8" else 0)
+        matrix, filters = (
+            p.const(value=rng.integers(-255, 256, shape, np.int32) * scale)
+            for shape in [(1, 1, channels, 50), (21, channels, 3, 3)]
+        )
+        options = {"strides": [1, 1], "pads": [(1, 1)] * 2, "dilations": [1, 1], "groups": 1}
+        graph.add_output("product", p.matmul(centred, matrix))
+        graph.add_output("conv", p.conv(p.transpose(centred, perm=[0, 3, 1, 2]), filters, **options))
+    values = rng.integers(x.dtype.lowest, x.dtype.highest + 1, x.shape).astype(x.dtype.numpy)
+    check(graph, target, [{"x": values, "zero": np.full((1, 1, 1, 1), point, np.uint8)} for point in (0, 255)])

@@ -7,6 +7,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder, primitive_of, require
+from gecore.planning.fusion import is_product
 from gecore.planning.layout import surround
 
 # A reduction to one number is cut into pieces of this length, which threads share and which keep a sum accurate.
@@ -21,9 +22,38 @@ def prepare(graph: Graph) -> None:
         if replacement is not None:
             node.output.replace_with(replacement)
             graph.remove(node)
+    _narrow_left_sides(graph)
     for node in reversed(graph):
         if len(node.outputs) == 1 and not node.output.uses and not node.bound_symbols:
             graph.remove(node)
+
+
+def _narrow_left_sides(graph: Graph) -> None:
+    """Keep the int32 left side of a product as int16 where that loses nothing, as with quantised values."""
+    narrowed: dict[Value, Value] = {}
+    for node in graph:
+        if not is_product(node) or (x := node.operands[0]).dtype is not DType.I32 or x.constant is not None:
+            continue
+        if _magnitude(x, 8) < 1 << 15:
+            if x not in narrowed:
+                with Builder(graph, node, node.name).active():
+                    narrowed[x] = p.cast(p.cast(x, dtype=DType.I16), dtype=DType.I32)
+            node.set_input(0, narrowed[x])
+
+
+def _magnitude(x: Value, depth: int) -> float:
+    """A bound on the size of an integer tensor's elements, from at most `depth` nodes back."""
+    if x.constant is not None:
+        return max(-int(x.constant.min(initial=0)), int(x.constant.max(initial=0)))
+    node, own = x.producer, max(-x.dtype.lowest, x.dtype.highest)
+    if node is None or not depth or x.dtype is not DType.I32:
+        return own
+    declaration = primitive_of(node)
+    if declaration.source_index is not None or declaration in (p.cast, p.neg, p.add, p.sub):
+        return min(
+            own, sum(_magnitude(operand, depth - 1) for operand in node.operands if not operand.dtype.is_float) or own
+        )
+    return own
 
 
 def _replacement(node: Node) -> Value | None:

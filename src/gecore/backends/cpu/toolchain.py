@@ -84,6 +84,8 @@ def _enable_scheduler(enabled: bool) -> None:
 def _target_machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # It would regroup the integer sums of a register tile into trees, which spill.
+    llvm.set_option("graph-engine", "-x86-machine-combiner=false")
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASELINE_CPUS[target.architecture],
         features=",".join(f"+{feature}" for feature in target.features),

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from gecore.backends.cpu.kernels.frame import Frame, WeightAddress
+from gecore.backends.cpu.kernels.pairs import in_pairs
 from gecore.backends.cpu.kernels.panels import PackedOnUse, PackedWeights, packed_widths
 from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, finish_together, lane_stride, register_dtype
 from gecore.backends.cpu.kernels.tiling import UNROLL, Tiling, choose_tiling, tile_heights
@@ -34,7 +35,8 @@ Sums = list[list[Variable[Val]]]
 
 def write_contraction(frame: Frame, kernel: Contraction) -> None:
     """Write the kernel's code."""
-    e, product = frame.e, Product(frame, kernel)
+    paired = in_pairs(kernel, frame.target)
+    e, product = frame.e, Product(frame, paired or kernel, pairs=paired is not None)
     block_rows = product.tiling.block_rows
     block, panel = (
         Symbol.index("block", symbolic.ceil_div(product.rows, block_rows)),
@@ -49,10 +51,12 @@ def write_contraction(frame: Frame, kernel: Contraction) -> None:
         )
 
 
-def tiling_for(frame: Frame, kernel: Contraction) -> Tiling:
+def tiling_for(frame: Frame, kernel: Contraction, pairs: bool = False) -> Tiling:
     """The tiling that a kernel gets unless it is told another."""
-    dtype = register_dtype(kernel.left.dtype)
-    return choose_tiling(_with_linear_last_depth(kernel), dtype, frame.target, packed_widths(frame, kernel))
+    dtype, target = register_dtype(kernel.right.dtype), frame.target
+    if not (dtype.is_float and target.has_fma):  # then each product needs a register before it is added
+        target = replace(target, registers=target.registers - 1)
+    return choose_tiling(_with_linear_last_depth(kernel, pairs), dtype, target, packed_widths(frame, kernel))
 
 
 def inside(scope: Scope, position: Dim, size: Dim) -> Val:
@@ -67,7 +71,7 @@ def _left_load(kernel: Contraction) -> Load:
     return load
 
 
-def _with_linear_last_depth(kernel: Contraction) -> Contraction:
+def _with_linear_last_depth(kernel: Contraction, pairs: bool) -> Contraction:
     """The innermost loop only steps the row pointers. Where the last depth axis needs more, add a unit one."""
     if kernel.depth:
         last = kernel.depth[-1]
@@ -75,7 +79,7 @@ def _with_linear_last_depth(kernel: Contraction) -> Contraction:
         linear = stride is not None and all(symbol.extent is None for symbol in symbolic.symbols_of(stride))
         if isinstance(kernel.left, Padded):
             within_padding = any(last in symbolic.symbols_of(position) for position in kernel.left.dims)
-            linear = stride == 1 and isinstance(extent(last), int) and not within_padding
+            linear = stride == 1 + pairs and isinstance(extent(last), int) and not within_padding
         if linear:
             return kernel
     return replace(kernel, depth=(*kernel.depth, Symbol.index("unit", 1)))
@@ -84,11 +88,11 @@ def _with_linear_last_depth(kernel: Contraction) -> Contraction:
 class Product:
     """Writes the code for one block of rows and one panel."""
 
-    def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling | None = None) -> None:
-        kernel = _with_linear_last_depth(kernel)
-        self.frame, self.e, self.kernel = frame, frame.e, kernel
-        self.dtype = register_dtype(kernel.left.dtype)
-        self.tiling = tiling = tiling or tiling_for(frame, kernel)
+    def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling | None = None, pairs: bool = False) -> None:
+        self.tiling = tiling = tiling or tiling_for(frame, kernel, pairs)
+        kernel = _with_linear_last_depth(kernel, pairs)
+        self.frame, self.e, self.kernel, self.pairs = frame, frame.e, kernel, pairs
+        self.dtype = register_dtype(kernel.right.dtype)
         self.right = (PackedWeights if isinstance(kernel.right, Matrices) else PackedOnUse)(frame, kernel, tiling)
         self.rows, self.columns = volume(kernel.rows), extent(kernel.column)
         self.panels = symbolic.ceil_div(self.columns, tiling.width)
@@ -227,7 +231,7 @@ class Product:
         left, pointer = self.kernel.left, place.address(_left_load(self.kernel))
         if not isinstance(left, Padded):
             return pointer
-        zeros = np.zeros(typical(extent(self.kernel.depth[-1])), left.dtype.numpy)
+        zeros = np.zeros(typical(extent(self.kernel.depth[-1])) * (1 + self.pairs), left.dtype.numpy)
         padding = self.frame.pointer(WeightAddress(self.frame.weights.plain(zeros)))
         valid = self.e.const(True, DType.BOOL)
         for position, size in zip(left.dims, left.extents, strict=True):
@@ -241,6 +245,8 @@ class Product:
         assert stride is not None
         distance, start, stored = self.frame.number(stride), panel.get(), self.right.dtype
 
+        factor_type, multiply_add = (DType.I32, e.add_pair_products) if self.pairs else (left.dtype, e.fma)
+
         def turn(k: Val, count: int) -> None:
             if count > 1 and self.prefetches:
                 ahead = self.ahead.get()
@@ -253,8 +259,8 @@ class Product:
                 slots = (base.at(step * tiling.width + j * tiling.lanes, stored) for j in range(tiling.vectors))
                 right = [e.convert(e.load(slot, stored, tiling.lanes), self.dtype) for slot in slots]
                 for i, row in enumerate(starts):
-                    factor = e.convert(e.load(row.at(distance * step, left.dtype), left.dtype), self.dtype)
-                    partial[i] = [e.fma(factor, vector, total) for vector, total in zip(right, partial[i])]
+                    factor = e.convert(e.load(row.at(distance * step, left.dtype), factor_type), self.dtype)
+                    partial[i] = [multiply_add(factor, vector, total) for vector, total in zip(right, partial[i])]
             for variables, values in zip(sums, partial):
                 for variable, value in zip(variables, values):
                     variable.set(value)

@@ -60,7 +60,8 @@ def choose_tiling(kernel: Contraction, dtype: DType, target: Target, packed_widt
 
         return -(-columns // (vectors * lanes)) * sum(map(step, tile_heights(min(rows, 600), height(vectors))))
 
-    choices = [width // lanes for width in packed_widths] or range(1, 9 if rows <= 2 else 5)
+    sensible = range(1, 9 if rows <= 2 else 5)
+    choices = [width // lanes for width in packed_widths if width // lanes in sensible] or sensible
     vectors = min(choices, key=time)
     tile_rows = height(vectors)
     block_depth = _block_depth(kernel, target.l2_bytes // 8 // (vectors * lanes * dtype.size))
