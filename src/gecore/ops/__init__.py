@@ -3,14 +3,18 @@
 from gecore.ops import (
     activations,
     arithmetic,
+    attention,
     control,
     convolution,
+    experts,
+    formats,
     indexing,
     normalisation,
     onnx,
     pooling,
     primitives,
     products,
+    quantisation,
     reductions,
     resize,
     searching,
@@ -20,6 +24,7 @@ from gecore.ops import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "control", "convolution", "indexing", "normalisation", "onnx", "pooling", "primitives",
-    "products", "reductions", "resize", "searching", "shapes", "slicing", "updates",
+    "activations", "arithmetic", "attention", "control", "convolution", "experts", "formats", "indexing",
+    "normalisation", "onnx", "pooling", "primitives", "products", "quantisation", "reductions", "resize", "searching",
+    "shapes", "slicing", "updates",
 ]  # fmt: skip

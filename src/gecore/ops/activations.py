@@ -8,8 +8,21 @@ from collections.abc import Sequence
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops import primitives as p
-from gecore.ops.arrays import along, axes_of, cast, check_choice, clamp, per_channel, reduce, widely, widened
+from gecore.ops.arrays import (
+    along,
+    axes_of,
+    axis_of,
+    cast,
+    channel_axis,
+    check_choice,
+    clamp,
+    per_channel,
+    reduce,
+    widely,
+    widened,
+)
 from gecore.ops.declaration import operator
+from gecore.ops.slicing import split
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -55,10 +68,11 @@ def LeakyRelu(x: Value, *, negative_slope: float = 0.0) -> Value:
 
 
 @operator()
-def PRelu(x: Value, weight: Value) -> Value:
-    """x, times the weight where it is negative. There is one weight, or one for each channel (axis 1)."""
+def PRelu(x: Value, weight: Value, *, data_format: str = "NCHW") -> Value:
+    """x, times the weight where it is negative. There is one weight, or one for each channel."""
     if weight.rank == 1 and x.rank > 1:
-        weight = along(weight, 1, x.rank) if weight.shape == (1,) else per_channel(weight, x, 1, "the weight")
+        axis = channel_axis(data_format, x.rank)
+        weight = along(weight, axis, x.rank) if weight.shape == (1,) else per_channel(weight, x, axis, "the weight")
     return p.select(x < 0, x * p.fit(weight, x.shape), x)
 
 
@@ -123,10 +137,24 @@ def Gelu(x: Value) -> Value:
 
 
 @operator()
+def FastGelu(x: Value) -> Value:
+    """x * sigmoid(1.702 * x), which is close to GELU."""
+    return Swish(x, scale=1.702)
+
+
+@operator()
 def GeluV2(x: Value, *, approximate: str = "none") -> Value:
     """x times the normal distribution function of x, or its "tanh" approximation."""
     check_choice("approximate", approximate, ("none", "tanh"))
     return widely(_gelu_by_tanh if approximate == "tanh" else _gelu_by_erf, x)
+
+
+@operator()
+def SwiGlu(x: Value, *, dim: int = -1) -> Value:
+    """The swish of the first half of an axis, times its second half."""
+    axis = axis_of(dim, x.rank)
+    gate, linear = split(widened(x), axis, [x.shape[axis] // 2] * 2)
+    return cast(Swish(gate) * linear, x.dtype)
 
 
 @operator()

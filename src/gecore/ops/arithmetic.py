@@ -10,7 +10,8 @@ from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops import primitives as p
-from gecore.ops.arrays import broadcast_to, cast, clamp, full, is_number, widely, widened
+from gecore.ops.arrays import broadcast_to, cast, channel_axis, clamp, full, is_number, per_channel, widely, widened
+from gecore.ops.bits import regroup_bits
 from gecore.ops.declaration import operator
 
 
@@ -63,6 +64,12 @@ def _log_of_base(base: float) -> float:
 @operator()
 def Add(x1: Value, x2: Value) -> Value:
     """x1 + x2."""
+    return x1 + x2
+
+
+@operator()
+def AddV2(x1: Value, x2: Value) -> Value:
+    """The same as Add."""
     return x1 + x2
 
 
@@ -139,6 +146,12 @@ def Maximum(x1: Value, x2: Value) -> Value:
 def Minimum(x1: Value, x2: Value) -> Value:
     """The smaller of the two; NaN if either is."""
     return p.minimum(x1, x2)
+
+
+@operator()
+def SquaredDifference(x1: Value, x2: Value) -> Value:
+    """(x1 - x2) squared."""
+    return Square(x1 - x2)
 
 
 @operator()
@@ -317,6 +330,12 @@ def Ceil(x: Value) -> Value:
 
 
 @operator()
+def Rint(x: Value) -> Value:
+    """The nearest whole number. Ties go to even."""
+    return Round(x)
+
+
+@operator()
 def Round(x: Value, *, decimals: int = 0) -> Value:
     """x, rounded to so many decimals. Ties go to even."""
     if decimals == 0:
@@ -337,6 +356,12 @@ def IsInf(x: Value) -> Value:
 
 
 @operator()
+def IsFinite(x: Value) -> Value:
+    """Whether x is neither infinite nor NaN."""
+    return p.abs_(x) < math.inf if x.dtype.is_float else full(x.shape, True, DType.BOOL)
+
+
+@operator()
 def Adds(x: Value, *, value: float) -> Value:
     """x plus a number."""
     return widely(lambda x: x + value, x) if x.dtype.is_float else x + value
@@ -354,6 +379,12 @@ def AddN(x: Sequence[Value], *, N: int) -> Value:
     if not x or len(x) != N:
         raise GeError(f"N is {N}, but there are {len(x)} inputs")
     return functools.reduce(p.add, x)
+
+
+@operator()
+def BiasAdd(x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+    """x plus one number for each channel."""
+    return x + per_channel(bias, x, channel_axis(data_format, x.rank), "the bias")
 
 
 @operator()
@@ -381,7 +412,12 @@ def Cast(x: Value, *, dst_type: DType) -> Value:
 
 @operator()
 def Bitcast(x: Value, *, type: DType, keep_dim: bool = False) -> Value:
-    """The same bits, read as another type of the same size."""
+    """The same bits, read as another type. A narrower one adds a last axis, and a wider one takes it away.
+
+    With `keep_dim` the last axis grows or shrinks instead.
+    """
+    if x.dtype.size != type.size:
+        return regroup_bits(x, type, keep_dim)
     if x.dtype is type:
         return x
     if DType.BOOL in (x.dtype, type) and x.dtype.size == type.size:

@@ -48,6 +48,18 @@ def check_length(items: Collection[object], role: str, length: int) -> None:
         raise GeError(f"{role} must have {length} entries, not {len(items)}")
 
 
+def check_count(parts: Collection[Value], count: int) -> None:
+    """Refuse an attribute N that is not the number of repeated inputs. Where N is optional, 1 means "not given"."""
+    if not parts or count not in (1, len(parts)):
+        raise GeError(f"N is {count}, but there are {len(parts)} inputs")
+
+
+def refuse(reason: str, **given: object) -> None:
+    """Refuse those of these inputs and attributes that are present and not zero."""
+    if names := [name for name, item in given.items() if item]:
+        raise GeError(f"{' and '.join(names)} {'are' if names[1:] else 'is'} not supported: {reason}")
+
+
 def static_size(size: Dim, role: str) -> int:
     """A dimension that decides the structure of an expansion."""
     if not isinstance(size, int):

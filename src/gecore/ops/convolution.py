@@ -31,7 +31,7 @@ from gecore.ops.arrays import (
 )
 from gecore.ops.declaration import operator, require
 from gecore.ops.known import dims_of
-from gecore.ops.products import refuse_offsets
+from gecore.ops.products import as_bias, as_factor, refuse_offsets
 from gecore.ops.windows import Window, channels_first, pad_pairs, rearranged, spatial_entries
 
 
@@ -47,7 +47,7 @@ def convolve(x: Value, w: Value, bias: Value | None, window: Window, groups: int
         line = Window(window.sizes[1:], window.strides[1:], window.dilations[1:], window.pads[1:])
         return with_axes(convolve(without_axes(x, [2]), without_axes(w, [2]), bias, line, groups), [2])
     y = p.conv(x, w, strides=window.strides, pads=window.pads, dilations=window.dilations, groups=groups)
-    return y if bias is None else y + per_channel(bias, y, 1, "the bias")
+    return y if bias is None else y + per_channel(as_bias(bias, y), y, 1, "the bias")
 
 
 def transposed_extents(x: Value, window: Window, output_padding: Sequence[int]) -> list[Dim]:
@@ -127,7 +127,7 @@ def _operands(
     """The input and the filter with their channels first, and the window."""
     layout = channels_first(data_format, rank)
     check_choice("filter_format", filter_format, (layout, layout[2:] + "CN", "N" + layout[2:] + "C"))
-    w = rearranged(w, filter_format, layout)
+    x, w = as_factor(x), rearranged(as_factor(w), filter_format, layout)
     strides = spatial_entries(strides, data_format, "strides")
     dilations = spatial_entries(dilations, data_format, "dilations")
     return rearranged(x, data_format, layout), w, Window(filter_sizes(w), strides, dilations, pad_pairs(pads, rank - 2))
@@ -152,6 +152,55 @@ def Conv2D(
     refuse_offsets(offset_w, offset_x)
     x, w, window = _operands(x, filter, strides, pads, dilations, data_format, filter_format, 4)
     return rearranged(convolve(x, w, bias, window, groups), "NCHW", data_format)
+
+
+@operator()
+def Conv2DV2(
+    x: Value,
+    filter: Value,
+    bias: Value | None = None,
+    offset_w: Value | None = None,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[int] = (0, 0, 0, 0),
+    dilations: Sequence[int] = (1, 1, 1, 1),
+    groups: int = 1,
+    data_format: str = "NCHW",
+    offset_x: int = 0,
+    pad_mode: str = "SPECIFIC",
+    enable_hf32: bool = False,
+    filter_format: str = "NCHW",
+) -> Value:
+    """Conv2D, whose `pads` count only if `pad_mode` is SPECIFIC. The SAME modes give ceil(size / stride) results."""
+    refuse_offsets(offset_w, offset_x)
+    check_choice("pad_mode", pad_mode, ("SPECIFIC", "VALID", "SAME", "SAME_UPPER", "SAME_LOWER"))
+    pads = pads if pad_mode == "SPECIFIC" else (0, 0, 0, 0)
+    x, w, window = _operands(x, filter, strides, pads, dilations, data_format, filter_format, 4)
+    if pad_mode.startswith("SAME"):
+        window = window.padded_same(x.shape[2:], more_before=pad_mode == "SAME_LOWER")
+    return rearranged(convolve(x, w, bias, window, groups), "NCHW", data_format)
+
+
+@operator()
+def DepthwiseConv2D(
+    x: Value,
+    filter: Value,
+    bias: Value | None = None,
+    offset_w: Value | None = None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int] = (1, 1, 1, 1),
+    pads: Sequence[int],
+    data_format: str = "NHWC",
+    offset_x: int = 0,
+    filter_format: str = "HWCN",
+) -> Value:
+    """Each channel, convolved on its own with N filters. A filter whose C is 1 lists those of all channels along N."""
+    refuse_offsets(offset_w, offset_x)
+    x, w, window = _operands(x, filter, strides, pads, dilations, data_format, filter_format, 4)
+    channels = static_size(x.shape[1] if w.shape[1] == 1 else w.shape[1], "the number of channels")
+    w = reshape(transpose(w, (1, 0, 2, 3)), (w.shape[0] * w.shape[1], 1, *w.shape[2:]))
+    return rearranged(convolve(x, w, bias, window, channels), "NCHW", data_format)
 
 
 @operator()
@@ -201,4 +250,5 @@ def Conv2DTranspose(
     axes = [data_format.index(letter) for letter in "HW"]
     inferred = transposed_extents(x, window, [output_padding[axis] for axis in axes])
     extents = [size if given[axis] == 0 else given[axis] for axis, size in zip(axes, inferred, strict=True)]
-    return rearranged(convolve_transposed(x, w, bias, window, groups, extents), "NCHW", data_format)
+    y = rearranged(convolve_transposed(x, w, bias, window, groups, extents), "NCHW", data_format)
+    return conform(y, (size if wanted == 0 else wanted for size, wanted in zip(y.shape, given)), "by input_size, y")

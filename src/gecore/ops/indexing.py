@@ -22,6 +22,7 @@ from gecore.ops.arrays import (
     int_of,
     pick,
     places,
+    refuse,
     reshape,
     scalar_of,
     slice_axis,
@@ -32,7 +33,7 @@ from gecore.ops.arrays import (
     without_axes,
 )
 from gecore.ops.declaration import operator, require
-from gecore.ops.known import dims_of
+from gecore.ops.known import dims_of, tensor_of
 
 _REDUCERS: dict[str, p.Reducer] = {"add": "add", "mul": "mul", "max": "max", "min": "min"}
 
@@ -95,6 +96,7 @@ def GatherV2(
     negative_index_support: bool = False,
 ) -> Value:
     """x with one axis replaced by those of the indices. The first `batch_dims` axes of both go together."""
+    refuse("give plain indices", is_preprocessed=is_preprocessed)
     chosen = axis_of(int_of(axis, "the axis"), x.rank)
     batch_dims += indices.rank * (batch_dims < 0)
     if not 0 <= batch_dims <= min(chosen, indices.rank):
@@ -108,6 +110,21 @@ def GatherV2(
             line = slice_axis(x, chosen, index if index >= 0 else extent + index, 1)
             return reshape(line, (*x.shape[:chosen], *indices.shape, *x.shape[chosen + 1 :]))
     return take(x, indices, chosen, batch_dims)
+
+
+@operator()
+def Gather(
+    x: Value,
+    indices: Value,
+    *,
+    validate_indices: bool = True,
+    batch_dims: int = 0,
+    is_preprocessed: bool = False,
+    negative_index_support: bool = False,
+) -> Value:
+    """GatherV2 along the first axis after the batch axes. Indices are always validated."""
+    batch_dims += indices.rank * (batch_dims < 0)
+    return GatherV2(x, indices, tensor_of([batch_dims]), batch_dims=batch_dims, is_preprocessed=is_preprocessed)
 
 
 @operator()
@@ -137,6 +154,12 @@ def ScatterElements(data: Value, indices: Value, updates: Value, *, axis: int = 
 
 
 @operator()
+def ScatterNd(indices: Value, x: Value, shape: Value) -> Value:
+    """Zeros, with x added into the parts that the rows of the indices address."""
+    return scatter_nd(full(dims_of(shape, "the shape"), 0, x.dtype), indices, x, "add")
+
+
+@operator()
 def TensorScatterUpdate(x: Value, indices: Value, updates: Value) -> Value:
     """x, with the updates in the parts that the rows of the indices address."""
     return scatter_nd(x, indices, updates, "none")
@@ -149,6 +172,20 @@ def OneHot(x: Value, depth: Value, on_value: Value, off_value: Value, *, axis: i
     (size,) = dims_of(scalar_of(depth, "the depth"), "the depth")
     hit = p.eq(with_axes(cast(as_indices(x), DType.I64), [axis]), along(p.iota(size=size), axis, x.rank + 1))
     return p.select(hit, scalar_of(on_value, "on_value"), scalar_of(off_value, "off_value"))
+
+
+@operator()
+def Select(condition: Value, x1: Value, x2: Value) -> Value:
+    """x1 where the condition holds, and x2 elsewhere. The condition's axes are the leading ones of both."""
+    check_rank(condition, "the condition", 0, x1.rank)
+    condition = with_axes(condition, range(condition.rank, x1.rank))
+    return p.select(p.fit(condition, x1.shape), x1, conform(x2, x1.shape, "x2"))
+
+
+@operator()
+def MaskedFill(x: Value, mask: Value, value: Value) -> Value:
+    """x, with the value where the mask is true."""
+    return p.select(mask, cast(value, x.dtype), x)
 
 
 @operator()

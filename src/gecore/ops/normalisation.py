@@ -12,6 +12,7 @@ from gecore.ops import arrays
 from gecore.ops import primitives as p
 from gecore.ops.arrays import axis_of, cast, channel_axis, check_rank, flattened, full, per_channel, reshape, widened
 from gecore.ops.declaration import operator, require
+from gecore.ops.known import dims_of
 
 
 def standardise(x: Value, axes: Collection[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -61,7 +62,9 @@ def BatchNorm(
         centre, spread = map(flattened, statistics)
         count = product(x.shape[other] for other in others)
         reported = [centre, spread * count / maximum(count - 1, 1)]
-        if mean is not None and variance is not None and exponential_avg_factor != 1:
+        if exponential_avg_factor != 1:
+            if mean is None or variance is None:
+                raise GeError("an exponential_avg_factor other than 1 needs the running mean and variance")
             reported = [
                 new * exponential_avg_factor + cast(old, new.dtype) * (1 - exponential_avg_factor)
                 for new, old in zip(reported, (mean, variance), strict=True)
@@ -77,13 +80,49 @@ def BatchNorm(
     return cast(wide * factor + (beta - centre * factor), x.dtype), mean, variance, mean, variance, dummy
 
 
+def _layer_norm(
+    x: Value, gamma: Value, beta: Value, norm_axis: int, params_axis: int, epsilon: float
+) -> tuple[Value, Value, Value]:
+    spanned = x.rank - axis_of(params_axis, x.rank)
+    for role, parameter in (("gamma", gamma), ("beta", beta)):
+        for size in parameter.shape[:-spanned]:
+            require(size, "==", 1, f"{role} is {parameter.type}, but may span only the last {spanned} axes of x")
+    y, mean, variance = standardise(x, range(axis_of(norm_axis, x.rank), x.rank), epsilon)
+    return _scaled(y, gamma, beta, x.dtype), mean, variance
+
+
 @operator("y mean variance")
 def LayerNorm(
     x: Value, gamma: Value, beta: Value, *, begin_norm_axis: int = 0, begin_params_axis: int = 0, epsilon: float = 1e-7
 ) -> tuple[Value, Value, Value]:
-    """Normalise over the axes from `begin_norm_axis` on. gamma and beta broadcast against x's last axes."""
-    y, mean, variance = standardise(x, range(axis_of(begin_norm_axis, x.rank), x.rank), epsilon)
-    return _scaled(y, gamma, beta, x.dtype), cast(mean, x.dtype), cast(variance, x.dtype)
+    """Normalise over the axes from `begin_norm_axis` on. gamma and beta span those from `begin_params_axis` on."""
+    y, mean, variance = _layer_norm(x, gamma, beta, begin_norm_axis, begin_params_axis, epsilon)
+    return y, cast(mean, x.dtype), cast(variance, x.dtype)
+
+
+@operator("y mean rstd")
+def LayerNormV3(
+    x: Value, gamma: Value, beta: Value, *, begin_norm_axis: int = 0, begin_params_axis: int = 0, epsilon: float = 1e-5
+) -> tuple[Value, Value, Value]:
+    """LayerNorm, with 1 / sqrt(variance + epsilon) in place of the variance."""
+    y, mean, variance = _layer_norm(x, gamma, beta, begin_norm_axis, begin_params_axis, epsilon)
+    return y, cast(mean, x.dtype), cast(_inverse_deviation(variance, epsilon), x.dtype)
+
+
+@operator("y mean rstd")
+def LayerNormV4(
+    x: Value, normalized_shape: Value, gamma: Value | None = None, beta: Value | None = None, *, epsilon: float = 1e-5
+) -> tuple[Value, Value, Value]:
+    """Normalise over the last axes, whose sizes are `normalized_shape`. The statistics have at least 32 bits."""
+    sizes = dims_of(normalized_shape, "normalized_shape")
+    reason, first = f"normalized_shape must be the last sizes of {x.type}", x.rank - len(sizes)
+    if not 0 <= first < x.rank:
+        raise GeError(reason)
+    for size, wanted in zip(x.shape[first:], sizes, strict=True):
+        require(size, "==", wanted, reason)
+    gamma, beta = gamma or p.scalar(1, x.dtype), beta or p.scalar(0, x.dtype)
+    y, mean, variance = _layer_norm(x, gamma, beta, first, first, epsilon)
+    return y, mean, _inverse_deviation(variance, epsilon)
 
 
 @operator("y rstd")
@@ -93,6 +132,13 @@ def RmsNorm(x: Value, gamma: Value, *, epsilon: float = 1e-6) -> tuple[Value, Va
     wide = widened(x)
     rstd = _inverse_deviation(arrays.mean(wide * wide, range(x.rank - gamma.rank, x.rank)), epsilon)
     return cast(wide * rstd * p.fit(cast(gamma, wide.dtype), x.shape), x.dtype), cast(rstd, DType.F32)
+
+
+@operator("y rstd x")
+def AddRmsNorm(x1: Value, x2: Value, gamma: Value, *, epsilon: float = 1e-6) -> tuple[Value, Value, Value]:
+    """RmsNorm of x1 + x2, and that sum."""
+    x = x1 + x2
+    return *RmsNorm(x, gamma, epsilon=epsilon), x
 
 
 @operator("y mean variance")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from gecore.ir.graph import Value
 from gecore.ir.symbolic import minimum, product
 from gecore.ops import primitives as p
-from gecore.ops.arrays import cast, check_choice, check_rank, full, mean, reduce, widely, widened
+from gecore.ops.arrays import cast, channel_axis, check_choice, check_rank, full, mean, reduce, widely, widened
 from gecore.ops.declaration import operator
 from gecore.ops.windows import Window, channels_first, pad_pairs, rearranged, spatial_entries
 
@@ -104,7 +104,26 @@ def AvgPoolV2(
 
 
 @operator()
-def GlobalAveragePool(x: Value) -> Value:
-    """The mean over the spatial axes of x [batch, channels, spatial...], which are kept."""
+def MaxPool(
+    x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str = "NHWC"
+) -> Value:
+    """MaxPoolV3 with TensorFlow's padding, "SAME" or "VALID"."""
+    check_choice("padding", padding, ("SAME", "VALID"))
+    return MaxPoolV3(x, ksize=ksize, strides=strides, padding_mode=padding, data_format=data_format)
+
+
+@operator()
+def AvgPool(
+    x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str = "NHWC"
+) -> Value:
+    """AvgPoolV2 with TensorFlow's padding, "SAME" or "VALID", which does not count."""
+    check_choice("padding", padding, ("SAME", "VALID"))
+    return AvgPoolV2(x, ksize=ksize, strides=strides, padding_mode=padding, data_format=data_format)
+
+
+@operator()
+def GlobalAveragePool(x: Value, *, data_format: str = "NCHW") -> Value:
+    """The mean over the axes that are neither the batch nor the channels. They are kept."""
     check_rank(x, "the input", 2)
-    return widely(lambda x: mean(x, range(2, x.rank)), x)
+    channels = channel_axis(data_format, x.rank)
+    return widely(lambda x: mean(x, [axis for axis in range(1, x.rank) if axis != channels]), x)

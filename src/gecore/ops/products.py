@@ -6,17 +6,22 @@ import re
 from collections.abc import Sequence
 
 from gecore.errors import GeError
+from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ir.symbolic import Dim, product
 from gecore.ops import primitives as p
 from gecore.ops.arrays import (
     broadcast_to,
+    cast,
+    check_count,
     check_rank,
     conform,
     move_axis,
     places,
     reduce,
+    refuse,
     reshape,
+    scalar_of,
     transpose,
     with_axes,
     without_axes,
@@ -39,8 +44,17 @@ def matmul(a: Value, b: Value) -> Value:
 
 def refuse_offsets(offset_w: Value | None, offset_x: int) -> None:
     """GE's offsets belong to its own int8 kernels."""
-    if offset_w is not None or offset_x:
-        raise GeError("offset_w and offset_x are not supported: subtract the offsets from the operands")
+    refuse("subtract the offsets from the operands", offset_w=offset_w, offset_x=offset_x)
+
+
+def as_factor(x: Value) -> Value:
+    """x in the type in which its products are summed: int8 gives int32."""
+    return cast(x, DType.I32) if x.dtype is DType.I8 else x
+
+
+def as_bias(bias: Value, y: Value) -> Value:
+    """A bias for y. One of float32 may go with a product of 16-bit floats."""
+    return cast(bias, y.dtype) if bias.dtype.is_float and y.dtype.is_float else bias
 
 
 def _swapped(x: Value) -> Value:
@@ -61,8 +75,30 @@ def BatchMatMulV2(
 ) -> Value:
     """The matrix product over the last two axes, as in NumPy, plus a bias. `adj` swaps a factor's last two axes."""
     refuse_offsets(offset_w, offset_x)
-    result = matmul(_swapped(x1) if adj_x1 else x1, _swapped(x2) if adj_x2 else x2)
-    return result if bias is None else result + p.fit(bias, result.shape)
+    result = matmul(as_factor(_swapped(x1) if adj_x1 else x1), as_factor(_swapped(x2) if adj_x2 else x2))
+    return result if bias is None else result + p.fit(as_bias(bias, result), result.shape)
+
+
+@operator()
+def BatchMatMul(x1: Value, x2: Value, *, adj_x1: bool = False, adj_x2: bool = False) -> Value:
+    """BatchMatMulV2 without a bias."""
+    return BatchMatMulV2(x1, x2, adj_x1=adj_x1, adj_x2=adj_x2)
+
+
+@operator()
+def BatchMatMulV3(
+    x1: Value,
+    x2: Value,
+    bias: Value | None = None,
+    offset_w: Value | None = None,
+    *,
+    adj_x1: bool = False,
+    adj_x2: bool = False,
+    offset_x: int = 0,
+    enable_hf32: bool = False,
+) -> Value:
+    """BatchMatMulV2. `enable_hf32` allows a loss of precision, which is never taken."""
+    return BatchMatMulV2(x1, x2, bias, offset_w, adj_x1=adj_x1, adj_x2=adj_x2, offset_x=offset_x)
 
 
 @operator()
@@ -80,6 +116,42 @@ def MatMulV2(
     check_rank(x1, "the left factor", 2, 2)
     check_rank(x2, "the right factor", 2, 2)
     return BatchMatMulV2(x1, x2, bias, offset_w, adj_x1=transpose_x1, adj_x2=transpose_x2, offset_x=offset_x)
+
+
+@operator()
+def MatMul(
+    x1: Value, x2: Value, bias: Value | None = None, *, transpose_x1: bool = False, transpose_x2: bool = False
+) -> Value:
+    """MatMulV2 without offsets."""
+    return MatMulV2(x1, x2, bias, transpose_x1=transpose_x1, transpose_x2=transpose_x2)
+
+
+@operator()
+def MatMulV3(
+    x1: Value,
+    x2: Value,
+    bias: Value | None = None,
+    offset_w: Value | None = None,
+    *,
+    transpose_x1: bool = False,
+    transpose_x2: bool = False,
+    offset_x: int = 0,
+    opImplMode: int = 1,
+) -> Value:
+    """MatMulV2. `opImplMode` allows a loss of precision, which is never taken."""
+    return MatMulV2(x1, x2, bias, offset_w, transpose_x1=transpose_x1, transpose_x2=transpose_x2, offset_x=offset_x)
+
+
+@operator()
+def GEMM(
+    a: Value, b: Value, c: Value, alpha: Value, beta: Value, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Value:
+    """alpha * a @ b + beta * c, in the type of c, which may be wider than that of the factors."""
+    alpha, beta = cast(scalar_of(alpha, "alpha"), c.dtype), cast(scalar_of(beta, "beta"), c.dtype)
+    if a.dtype.is_float and c.dtype.is_float and a.dtype.size < c.dtype.size:
+        a, b = cast(a, c.dtype), cast(b, c.dtype)
+    y = cast(MatMulV2(a, b, transpose_x1=transpose_a, transpose_x2=transpose_b), c.dtype)
+    return y * alpha + p.fit(c, y.shape) * beta
 
 
 # A tensor with a label for each axis.
@@ -154,6 +226,7 @@ def _contract(left: _Term, right: _Term, kept: set[str]) -> _Term:
 @operator()
 def Einsum(x: Sequence[Value], *, equation: str, N: int) -> Value:
     """A sum of products in Einstein's notation, as in NumPy. The operands are multiplied from left to right."""
+    check_count(x, N)
     inputs, output = _parse_equation(equation, x)
     term = _diagonals(x[0], inputs[0])
     for place in range(1, len(x)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
@@ -21,7 +21,7 @@ from gecore.ops.arrays import (
     without_axes,
 )
 from gecore.ops.declaration import operator
-from gecore.ops.known import ints_of
+from gecore.ops.known import ints_of, tensor_of
 
 
 def reduce_by(
@@ -78,6 +78,30 @@ def ReduceMean(x: Value, axes: Value, *, keep_dims: bool = False, noop_with_empt
         return cast(mean(widened(x) if x.dtype.is_float else cast(x, DType.I64), chosen), x.dtype)
 
     return reduce_by(average, x, axes, keep_dims, noop_with_empty_axes)
+
+
+@operator()
+def ReduceSumD(x: Value, *, axes: Sequence[int], keep_dims: bool = False) -> Value:
+    """ReduceSum, with the axes as an attribute. No axes mean all."""
+    return ReduceSum(x, tensor_of(axes), keep_dims=keep_dims, noop_with_empty_axes=False)
+
+
+@operator()
+def ReduceMeanD(x: Value, *, axes: Sequence[int], keep_dims: bool = False, noop_with_empty_axes: bool = False) -> Value:
+    """ReduceMean, with the axes as an attribute."""
+    return ReduceMean(x, tensor_of(axes), keep_dims=keep_dims, noop_with_empty_axes=noop_with_empty_axes)
+
+
+@operator()
+def ReduceAll(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    """Whether all elements along some axes are true, or not zero."""
+    return ReduceMin(cast(x, DType.BOOL), axes, keep_dims=keep_dims)
+
+
+@operator()
+def ReduceAny(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    """Whether any element along some axes is true, or not zero."""
+    return ReduceMax(cast(x, DType.BOOL), axes, keep_dims=keep_dims)
 
 
 @operator()

@@ -18,6 +18,7 @@ from gecore.ops.arrays import (
     cast,
     check_choice,
     check_length,
+    check_rank,
     clamp,
     conform,
     is_number,
@@ -140,11 +141,16 @@ def _interpolate(x: Value, stretch: _Stretch, position: Value, sampling: Samplin
     return functools.reduce(p.add, terms)
 
 
+def _repeated(x: Value, axis: int, factor: int) -> Value:
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = broadcast_to(with_axes(x, [axis + 1]), (*before, extent, factor, *after))
+    return reshape(copies, (*before, extent * factor, *after))
+
+
 def _resize_axis(x: Value, stretch: _Stretch, sampling: Sampling) -> Value:
-    axis, before, after = stretch.axis, x.shape[: stretch.axis], x.shape[stretch.axis + 1 :]
+    axis = stretch.axis
     if stretch.factor is not None and _repeats(sampling):
-        copies = broadcast_to(with_axes(x, [axis + 1]), (*before, stretch.extent, stretch.factor, *after))
-        return reshape(copies, (*before, stretch.size, *after))
+        return _repeated(x, axis, stretch.factor)
     position = _positions(stretch, sampling.transform)
     if sampling.mode != "nearest":
         return _interpolate(x, stretch, position, sampling)
@@ -249,3 +255,59 @@ def Resize(
         mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a, bool(exclude_outside), extrapolation_value
     )
     return resize(x, range(x.rank), roi, scales, sizes, sampling)
+
+
+def _image_axes(x: Value, data_format: str, align_corners: bool, half_pixel_centers: bool) -> list[int]:
+    if align_corners and half_pixel_centers:
+        raise GeError("align_corners and half_pixel_centers cannot both be set")
+    check_choice("data_format", data_format, ("NHWC", "NCHW"))
+    check_rank(x, "the images", 4, 4)
+    return [data_format.index(letter) for letter in "HW"]
+
+
+@operator()
+def ResizeBilinearV2(
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    dtype: DType = DType.F32,
+    data_format: str = "NHWC",
+) -> Value:
+    """Images at the size [height, width], by linear interpolation as in TensorFlow. The result has the type `dtype`."""
+    axes = _image_axes(x, data_format, align_corners, half_pixel_centers)
+    transform = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+    wide = widened(x) if x.dtype.is_float else cast(x, DType.F32)
+    return cast(resize(wide, axes, None, None, size, Sampling("linear", transform, "floor", 0, False, 0)), dtype)
+
+
+@operator()
+def ResizeNearestNeighborV2(
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    scales: Sequence[float] = (0.0, 0.0),
+    data_format: str = "NHWC",
+) -> Value:
+    """Images at the size [height, width], by copying pixels. A positive scale stands in for the ratio of the sizes."""
+    axes, sizes = _image_axes(x, data_format, align_corners, half_pixel_centers), dims_of(size, "the size")
+    check_length(sizes, "the size", 2)
+    check_length(scales, "scales", 2)
+    if min(scales) < 0 or (align_corners and any(scales)):
+        raise GeError(f"scales is {list(scales)}, but cannot be negative, nor be given with align_corners")
+    for axis, new, scale in reversed(list(zip(axes, sizes, scales, strict=True))):
+        extent, place = x.shape[axis], cast(p.iota(size=new), DType.F32)
+        factor = _whole_ratio(new, extent)
+        if factor is not None and not align_corners and scale in (0, factor):
+            x = _repeated(x, axis, factor)
+            continue
+        # TensorFlow multiplies by the step where ONNX divides by the scale, and float32 rounds them differently.
+        if align_corners:
+            position = place * (_real(extent - 1) / p.maximum(_real(new - 1), 1)) + 0.5
+        else:
+            position = (place + 0.5 * half_pixel_centers) * (1 / scale if scale else _real(extent) / _real(new))
+        x = take(x, p.minimum(cast(position, DType.I64), extent - 1), axis)
+    return x

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +25,7 @@ from gecore.ops.arrays import (
     entries_of,
     flattened,
     full,
+    int_of,
     is_number,
     pick,
     reduce,
@@ -46,7 +49,62 @@ def Const(*, value: Array = _EMPTY) -> Value:
 
 
 @operator()
+def Constant(*, value: Array = _EMPTY) -> Value:
+    """The same as Const."""
+    return p.const(value=value)
+
+
+@operator()
+def FileConstant(
+    *,
+    file_path: str = "",
+    file_id: str = "",
+    shape: Sequence[int],
+    dtype: DType,
+    location: str = "",
+    offset: int = 0,
+    length: int = 0,
+) -> Value:
+    """A tensor whose raw bytes lie in a file, from `offset` on. They are read at compile time.
+
+    `location` is another way to give the path, and `length`, if it is given, must be the tensor's size in bytes.
+    """
+    path, size = file_path or location, math.prod(shape) * dtype.size
+    if not path:
+        raise GeError("give file_path or location" + (f": file_id '{file_id}' names no file" if file_id else ""))
+    if min(shape, default=0) < 0 or offset < 0:
+        raise GeError(f"the shape {list(shape)} and the offset {offset} cannot be negative")
+    if length not in (0, size):
+        raise GeError(f"length is {length}, but {dtype}{list(shape)} takes {size} bytes")
+    try:
+        if (available := os.path.getsize(path)) < offset + size:
+            raise GeError(f"'{path}' has {available} bytes, too few for {dtype}{list(shape)} at offset {offset}")
+        raw = np.memmap(path, np.uint8, "r", offset, (size,)) if size else np.zeros(0, np.uint8)
+    except OSError as error:
+        raise GeError(f"cannot read the file_path '{path}': {error.strerror}") from None
+    return p.const(value=np.asarray(raw).view(dtype.numpy).reshape(shape))
+
+
+@operator()
 def Identity(x: Value) -> Value:
+    """x."""
+    return x
+
+
+@operator("y*")
+def IdentityN(x: Sequence[Value]) -> tuple[Value, ...]:
+    """All the inputs."""
+    return tuple(x)
+
+
+@operator()
+def TensorMove(x: Value) -> Value:
+    """A copy of x. Values never change, so the planner copies only where x's memory is updated meanwhile."""
+    return x
+
+
+@operator()
+def StopGradient(x: Value) -> Value:
     """x."""
     return x
 
@@ -55,6 +113,18 @@ def Identity(x: Value) -> Value:
 def Shape(x: Value, *, dtype: DType = DType.I32) -> Value:
     """The sizes of x's axes."""
     return tensor_of(x.shape, dtype)
+
+
+@operator("y*")
+def ShapeN(x: Sequence[Value], *, dtype: DType = DType.I32) -> tuple[Value, ...]:
+    """The shape of each input."""
+    return tuple(tensor_of(each.shape, dtype) for each in x)
+
+
+@operator()
+def Rank(x: Value) -> Value:
+    """The number of axes, as int32."""
+    return p.scalar(x.rank, DType.I32)
 
 
 @operator()
@@ -205,9 +275,21 @@ def UnsqueezeV3(x: Value, axes: Value) -> Value:
 
 
 @operator()
+def ExpandDims(x: Value, axis: Value) -> Value:
+    """x with a new axis of size 1 at this place of the result."""
+    return Unsqueeze(x, axes=[int_of(axis, "the axis")])
+
+
+@operator()
 def Transpose(x: Value, perm: Value) -> Value:
     """Axis i of the result is axis `perm[i]` of x."""
     return transpose(x, axes_of(ints_of(perm, "the order of axes"), x.rank))
+
+
+@operator()
+def TransposeD(x: Value, *, perm: Sequence[int]) -> Value:
+    """Transpose, with the order as an attribute."""
+    return Transpose(x, tensor_of(perm))
 
 
 @operator()
@@ -233,3 +315,9 @@ def Tile(x: Value, multiples: Value) -> Value:
     pairs = list(zip(counts, x.shape, strict=True))
     copies = broadcast_to(with_axes(x, range(0, 2 * x.rank, 2)), (size for pair in pairs for size in pair))
     return reshape(copies, (count * size for count, size in pairs))
+
+
+@operator()
+def TileD(x: Value, *, multiples: Sequence[int]) -> Value:
+    """Tile, with the multiples as an attribute."""
+    return Tile(x, tensor_of(multiples))

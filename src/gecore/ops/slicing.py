@@ -16,19 +16,23 @@ from gecore.ops.arrays import (
     axis_of,
     broadcast_to,
     check_choice,
+    check_count,
     check_length,
     clamp,
     concat,
+    conform,
     entries_of,
     flip,
     int_of,
+    pick,
     reshape,
     scalar_of,
     slice_axis,
+    stack,
     take,
 )
 from gecore.ops.declaration import operator, require
-from gecore.ops.known import dims_of, ints_of
+from gecore.ops.known import dims_of, ints_of, tensor_of
 
 # Beyond the end of any axis, and small enough that sums of it do not overflow.
 _FAR = 2**61
@@ -48,6 +52,9 @@ def _from_start(place: Dim, extent: Dim) -> Dim:
 
 
 def _known_span(extent: Dim, begin: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
+    if step == 1 and isinstance(begin, int) and -_FAR < begin < 0 and at_most(extent, end):
+        size = minimum(extent, -begin)  # of `x[-k:]`, in a form whose bounds show
+        return extent - size, size
     begin, end = maximum(_from_start(begin, extent), 0), _from_start(end, extent)
     if step > 0:
         length = minimum(end, extent) - begin
@@ -135,6 +142,34 @@ def StridedSliceV2(
     return reshape(x, shape)
 
 
+@operator()
+def StridedSlice(
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Value:
+    """StridedSliceV2 along the leading axes, as in TensorFlow."""
+    return StridedSliceV2(
+        x,
+        begin,
+        end,
+        None,
+        strides,
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+
+
 def _far_end(step: _Bound, direction: int) -> _Bound:
     """A bound beyond the end that the steps lead to (direction 1) or come from (-1)."""
     if isinstance(step, int):
@@ -143,13 +178,71 @@ def _far_end(step: _Bound, direction: int) -> _Bound:
 
 
 @operator()
+def Slice(x: Value, offsets: Value, size: Value) -> Value:
+    """A block that must lie inside x. A size of -1 runs to the end of its axis."""
+    starts, sizes = dims_of(offsets, "the offsets"), entries_of(size, "the size")
+    check_length(starts, "the offsets", x.rank)
+    check_length(sizes, "the size", x.rank)
+    for axis, (extent, start, length) in enumerate(zip(x.shape, starts, sizes, strict=True)):
+        if isinstance(length, Value):
+            (length,) = dims_of(p.select(p.eq(length, -1), extent - start, length), "the size")
+        elif length == -1:
+            length = extent - start
+        reason = f"the offsets and the size must keep the slice inside axis {axis}"
+        require(0, "<=", minimum(start, length), reason)
+        require(start + length, "<=", extent, reason)
+        x = slice_axis(x, axis, start, length)
+    return x
+
+
+@operator()
+def SliceD(x: Value, *, offsets: Sequence[int], size: Sequence[int]) -> Value:
+    """Slice, with the block as attributes."""
+    return Slice(x, tensor_of(offsets), tensor_of(size))
+
+
+@operator()
 def ConcatD(x: Sequence[Value], *, concat_dim: int, N: int = 1) -> Value:
     """The inputs, joined along an axis."""
     if not x:
         raise GeError("there is nothing to join")
+    check_count(x, N)
     # Exporters write an empty cache as a vector of no elements, whatever the rank of the other parts.
     parts = [part for part in x if part.shape != (0,)] or x
     return concat(parts, axis_of(concat_dim, parts[0].rank))
+
+
+@operator()
+def ConcatV2D(x: Sequence[Value], *, concat_dim: int, N: int = 1) -> Value:
+    """The same as ConcatD."""
+    return ConcatD(x, concat_dim=concat_dim, N=N)
+
+
+@operator()
+def Concat(concat_dim: Value, x: Sequence[Value], *, N: int = 1) -> Value:
+    """ConcatD, with the axis as the first input."""
+    return ConcatD(x, concat_dim=int_of(concat_dim, "the axis"), N=N)
+
+
+@operator()
+def ConcatV2(x: Sequence[Value], concat_dim: Value, *, N: int = 1) -> Value:
+    """ConcatD, with the axis as the last input."""
+    return Concat(concat_dim, x, N=N)
+
+
+@operator()
+def Pack(x: Sequence[Value], *, axis: int = 0, N: int = 1) -> Value:
+    """The inputs, which have one shape, along a new axis."""
+    check_count(x, N)
+    return stack([conform(part, x[0].shape, "each input") for part in x], axis_of(axis, x[0].rank + 1))
+
+
+@operator("y*")
+def Unpack(x: Value, *, num: int, axis: int = 0) -> tuple[Value, ...]:
+    """Each of the `num` places along an axis, which is dropped."""
+    axis = axis_of(axis, x.rank)
+    require(x.shape[axis], "==", num, f"num must be the size of axis {axis} of {x.type}")
+    return tuple(pick(x, axis, place) for place in range(num))
 
 
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> tuple[Value, ...]:
@@ -168,6 +261,12 @@ def Split(split_dim: Value, x: Value, *, num_split: int) -> tuple[Value, ...]:
         raise GeError(f"cannot split into {num_split} parts")
     axis = axis_of(int_of(split_dim, "the axis"), x.rank)
     return split(x, axis, [x.shape[axis] // num_split] * num_split)
+
+
+@operator("y*")
+def SplitD(x: Value, *, split_dim: int, num_split: int) -> tuple[Value, ...]:
+    """Split, with the axis as an attribute."""
+    return Split(tensor_of([split_dim]), x, num_split=num_split)
 
 
 @operator("y*")
@@ -227,6 +326,18 @@ def pad(x: Value, widths: Sequence[tuple[Dim, Dim]], mode: str, fill: Value | No
         if mode != "constant" and added[axis] != (0, 0):
             x = slice_axis(_pad_with_copies(x, axis, *added[axis], mode), axis, 0, sizes[axis])
     return x
+
+
+@operator()
+def Pad(x: Value, paddings: Value) -> Value:
+    """x with a border of zeros. The widths are [rank, 2]: before and after each axis."""
+    return PadV3(x, paddings)
+
+
+@operator()
+def PadV2(x: Value, paddings: Value, constant_values: Value) -> Value:
+    """Pad, with another value than zero."""
+    return PadV3(x, paddings, constant_values)
 
 
 @operator()
