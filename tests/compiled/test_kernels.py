@@ -7,9 +7,11 @@ import pytest
 from compiling import TARGETS, check, compiled, graph_of, random_feeds, traced, weights
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
+from gecore.ir import symbolic
+from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
-from gecore.ops.declaration import Builder
+from gecore.ops.declaration import Builder, at_node
 
 on_every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS.keys())
 M, K, N = (Symbol(name).dim for name in "mkn")
@@ -126,3 +128,75 @@ def test_integer_products_are_exact(target, channels, scale, source):
         graph.add_output("conv", p.conv(p.transpose(centred, perm=[0, 3, 1, 2]), filters, **options))
     values = rng.integers(x.dtype.lowest, x.dtype.highest + 1, x.shape).astype(x.dtype.numpy)
     check(graph, target, [{"x": values, "zero": np.full((1, 1, 1, 1), point, np.uint8)} for point in (0, 255)])
+
+
+def test_kernels_that_are_alike_keep_their_own_weights_numbers_and_names():
+    def network(x, *places):
+        rows = []
+        for name, zero, place in zip(["first", "second", "third"], [0.0, -0.0, 0.0], places):
+            with at_node(name, "test"):
+                x = p.matmul(x, weights(40, 40, seed=len(rows)))
+                rows.append(1 / (p.gather(x, [p.cast(place, dtype=DType.I64)], axes=[0]) * zero))
+        return rows
+
+    graph = traced(network, x=(5, 40), i=(1, 1), j=(1, 1), k=(1, 1))
+    feeds = random_feeds(graph)
+    model = check(graph, all_feeds=[feeds])
+    with pytest.raises(GeError, match="'third': index 6"):
+        model.run(feeds | {"k": np.full((1, 1), 6, np.float32)})
+
+
+@on_every_target
+@pytest.mark.parametrize("descending", [False, True])
+def test_first_places_of_a_sort(target, descending):
+    count = symbolic.minimum(K, N)
+    graph = traced(lambda x, _: p.argsort(x, axis=0, descending=descending, count=count), x=(N, 3), _=(K,))
+    all_feeds = [random_feeds(graph, n=n, k=k) for n, k in [(500, 7), (500, 1), (500, 0), (9, 9), (9, 8), (0, 0)]]
+    for feeds in all_feeds:
+        feeds["x"] = np.round(feeds["x"])  # ties
+        feeds["x"][2::100, 0] = np.nan
+    check(graph, target, all_feeds)
+
+
+@on_every_target
+def test_change_of_layout_in_squares(target):
+    def turned(a, b, c):
+        return p.transpose(a * b, perm=[0, 2, 1]) + c + p.cast(p.iota(size=c.shape[2]), dtype=DType.F32)
+
+    for m, n in [(32, 48), (37, 9), (8, 70)]:
+        check(traced(turned, a=(2, m, n), b=(2, m, n), c=(2, n, m)), target)
+    graph = traced(turned, a=(K, M, N), b=(K, M, N), c=(K, N, M))
+    sizes = [(3, 37, 70), (1, 16, 16), (2, 1, 5), (2, 0, 3), (2, 3, 0)]
+    check(graph, target, [random_feeds(graph, k=k, m=m, n=n) for k, m, n in sizes])
+
+
+@on_every_target
+@pytest.mark.parametrize("reducer", ["set", "add"])
+def test_scattered_rows_collide_in_order(target, reducer):
+    rows = np.array([[3], [0], [3], [-2], [1], [3]])
+
+    def scattered(x, updates):
+        return p.scatter(x, updates, [p.const(value=rows)], axes=[0], reducer=reducer)
+
+    graph = traced(scattered, x=(5, N), updates=(6, N))
+    check(graph, target, [random_feeds(graph, n=n) for n in (0, 1, 37, 200)])
+
+
+@on_every_target
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_window_larger_than_its_input(target, dilation):
+    def pooled(x):
+        pads = [(20 * dilation, 19 * dilation)] * 2
+        return p.window(x, reducer="add", sizes=[21, 23], strides=[2, 3], pads=pads, dilations=[dilation] * 2)
+
+    graph = traced(pooled, x=(1, 5, M, N))
+    check(graph, target, [random_feeds(graph, m=m, n=n) for m, n in [(1, 1), (4, 7), (30, 70)]])
+
+
+def test_many_shuffles_keep_their_indices_short():
+    def shuffled(x):
+        for shape in [(15, 7, 8), (4, 21, 10), (5, 12, 14), (3, 35, 8), (7, 6, 20), (2, 28, 15)] * 3:
+            x = p.transpose(p.reshape(x, shape=shape), perm=[2, 0, 1])
+        return x
+
+    assert 1 < check(traced(shuffled, x=(6, 10, 14))).summary.kernels < 18

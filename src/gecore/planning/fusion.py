@@ -8,18 +8,22 @@ elements map one to one to a root's becomes that kernel's *anchor*, and the rest
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ops import primitives as p
 from gecore.ops.declaration import primitive_of
+from gecore.ops.primitives.views import reshape_groups
 from gecore.planning.buffers import Order
-from gecore.planning.layout import moving_axes, order_through
+from gecore.planning.layout import is_depthwise, moving_axes, order_through
 
 # A kernel takes in no more nodes than this, which bounds its code, its registers and the time to compile it.
 _MOST_NODES = 96
+_MOST_REPEATS = 24  # of a loop's index in the offset of a load
 _ANCHORS = (p.matmul, p.conv, p.window, p.reduce)
 
 
@@ -67,8 +71,9 @@ def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> F
             computed = declaration.source_index is None
             if computed and any(_reads_only_memory(demand) for demand in asked):
                 return False
-            # A long chain of views makes a long index expression.
-            return all(len(demand.path) < _MOST_NODES // 4 for demand in asked)
+            return all(_has_short_index((*demand.path, node)) for demand in asked)
+        if widens_on_load(node):
+            return True
         if not enabled or any(demand.from_memory or sizes[demand.root] >= _MOST_NODES for demand in asked):
             return False
         if len(asked) > 1:
@@ -96,9 +101,28 @@ def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> F
     return fusion
 
 
+def widens_on_load(node: Node) -> bool:
+    """Whether a node only makes int16 the int32 left side of products, which do that as they read it."""
+    if node.op != p.cast.key or (node.operands[0].dtype, node.output.dtype) != (DType.I16, DType.I32):
+        return False
+    return all(port == 0 and is_product(reader) for reader, port in node.output.uses)
+
+
+def is_product(node: Node) -> bool:
+    """Whether a node becomes a contraction."""
+    return node.op == p.matmul.key or (node.op == p.conv.key and not is_depthwise(node))
+
+
 def _needs_storage(reader: Node) -> bool:
     """Whether a node is no kernel, but works with whole tensors where they lie."""
     return not reader.is_primitive or bool(reader.subgraphs) or primitive_of(reader) in (p.concat, p.bind)
+
+
+def _has_short_index(path: tuple[Node, ...]) -> bool:
+    """A reshape that joins axes repeats the index for each of them, so a chain of those grows exponentially."""
+    reshapes = (reshape_groups(x.operands[0].shape, x.output.shape) for x in path if x.op == p.reshape.key)
+    repeats = math.prod(max([1, *(len(joined) for joined, _ in groups)]) for groups in reshapes)
+    return len(path) <= _MOST_NODES // 4 and repeats <= _MOST_REPEATS
 
 
 def _reads_only_memory(demand: _Demand) -> bool:

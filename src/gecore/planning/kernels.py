@@ -83,6 +83,7 @@ class Stage(Nest):
     reduced: Axes = ()
     reducer: str = "add"
     term: Element | None = None
+    in_columns: bool = False  # the terms lie side by side along the last of `axes`, not along `reduced`
     running: bool = False  # a scan: the body is stored at each step of the reduction
     serial: bool = False  # a scatter: targets may collide, so the steps must run one after another
 
@@ -146,10 +147,11 @@ class Winograd(Nest):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Nest):
-    """For each step of `axes`, store along `line` the places that put the keys, `body`, in order."""
+    """For each step of `axes`, store along `rank` the first of the places that put the keys, `body`, in order."""
 
     axes: Axes
-    line: Symbol
+    line: Symbol  # along which the keys lie
+    rank: Symbol
     descending: bool
 
 

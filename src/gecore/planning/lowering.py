@@ -18,7 +18,7 @@ from gecore.ops.primitives.views import reshape_index
 from gecore.planning import winograd
 from gecore.planning.buffers import Order
 from gecore.planning.elements import Apply, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
-from gecore.planning.fusion import Fusion
+from gecore.planning.fusion import Fusion, widens_on_load
 from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import is_depthwise, moving_axes
 from gecore.planning.options import PlanOptions
@@ -119,9 +119,10 @@ class _Lowering:
     def stored(self, value: Value, index: Index) -> Read:
         """An element of an operand that fusion keeps in memory, behind views at most."""
         while value not in self.fusion.roots and (node := value.producer) is not None:
-            if (source_index := primitive_of(node).source_index) is None:
+            source_index = primitive_of(node).source_index
+            if source_index is None and not widens_on_load(node):
                 break
-            value, index = node.operands[0], source_index(node, index)
+            value, index = node.operands[0], source_index(node, index) if source_index else index
         return Read(value.dtype, dims=index, value=value)
 
     def lookup(self, node: Node, indices: Sequence[Value], index: Index, written: Value | None) -> Lookup:
@@ -150,8 +151,9 @@ class _Lowering:
         steps = self.index(x.shape[axis] for axis in over)
         term = self.element(x, _with(self.anchor_index, over, steps))
         reduced = self.in_layout(_with((0,) * x.rank, over, steps), x)
-        reducer = self.anchor.attrs["reducer"]
-        return Stage(axes=axes, reduced=reduced, reducer=reducer, term=term, **self.common(index, body))
+        in_columns = any(axis not in over for axis in moving_axes(self.orders[x], x.shape)[-1:])
+        reducer, common = self.anchor.attrs["reducer"], self.common(index, body)
+        return Stage(axes=axes, reduced=reduced, reducer=reducer, term=term, in_columns=in_columns, **common)
 
     def along_line(self) -> Nest:
         """A scan or a sort."""
@@ -161,7 +163,9 @@ class _Lowering:
         index, axes = _with(across, [axis], [line.dim]), self.in_layout(across, self.root)
         term = self.element(x, index)
         if primitive_of(self.node) is p.argsort:
-            return Sort(axes=axes, line=line, descending=attrs["descending"], **self.common(index, term))
+            rank = self.loop(self.root.shape[axis])
+            common = self.common(_with(across, [axis], [rank.dim]), term)
+            return Sort(axes=axes, line=line, rank=rank, descending=attrs["descending"], **common)
         common = self.common(index, Total(x.dtype))
         return Stage(axes=axes, reduced=(line,), reducer=attrs["reducer"], term=term, running=True, **common)
 
@@ -206,7 +210,8 @@ class _Lowering:
         x, attrs = node.operands[0], node.attrs
         steps = zip(places, attrs["strides"], taps, attrs["dilations"], attrs["pads"], strict=True)
         spatial = tuple(place * stride + tap * dilation - pads[0] for place, stride, tap, dilation, pads in steps)
-        return Padded(x.dtype, (self.stored(x, (*leading, *spatial)),), spatial, extents=x.shape[2:])
+        stored = self.stored(x, (*leading, *spatial))
+        return Padded(stored.dtype, (stored,), spatial, extents=x.shape[2:])
 
     def convolution(self, node: Node) -> Contraction:
         (x, w), groups = node.operands, node.attrs["groups"]

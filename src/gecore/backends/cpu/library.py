@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from gecore.backends.cpu.kernels.chain import write_chain
 from gecore.backends.cpu.kernels.contraction import write_contraction
-from gecore.backends.cpu.kernels.frame import Argument, Frame
+from gecore.backends.cpu.kernels.frame import Address, Argument, FaultNumber, Frame, WeightAddress
 from gecore.backends.cpu.kernels.loops import write_loops
+from gecore.backends.cpu.kernels.panels import packing_facts
 from gecore.backends.cpu.kernels.sort import write_sort
 from gecore.backends.cpu.kernels.window import write_window
 from gecore.backends.cpu.kernels.winograd import write_winograd
@@ -19,6 +22,7 @@ from gecore.backends.weights import WeightPool
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
 from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Sort, Window, Winograd
+from gecore.planning.likeness import likeness
 
 _WRITERS: dict[type, Callable[[Frame, Any], None]] = {
     Loops: write_loops,
@@ -49,6 +53,8 @@ class Library:
         self.weights = WeightPool()
         self.names: dict[Function, str] = {}
         self.faults: dict[str, int] = {}
+        # For each likeness: its call, and which of the kernel's parts each argument stands for.
+        self._written: dict[Hashable, tuple[Call, list[int | None]]] = {}
 
     def name(self, function: Function) -> str:
         """The name under which a function is built into the model."""
@@ -59,10 +65,24 @@ class Library:
         return self.faults.setdefault(message, len(self.faults) + 1)
 
     def call(self, kernel: Kernel) -> Call:
-        """Write a kernel's code."""
+        """Write a kernel's code, unless that has been done for one like it."""
+        key, parts = likeness(kernel)
+        key = key, *(packing_facts(self.weights, part) for part in parts if isinstance(part, np.ndarray))
+        if key in self._written:
+            call, places = self._written[key]
+            pairs = zip(call.arguments, places, strict=True)
+            return replace(call, arguments=tuple(a if place is None else _about(a, parts[place]) for a, place in pairs))
         frame = Frame(self.target, self.weights)
         _WRITERS[type(kernel)](frame, kernel)
-        return Call(self.name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)
+        call = Call(self.name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)
+        numbers = {id(part): number for number, part in enumerate(parts)}
+        places = [numbers.get(id(getattr(argument, "source", None))) for argument in call.arguments]
+        # Weights and lookups that a writer has derived from the kernel's own cannot be exchanged for another's.
+        if not any(
+            isinstance(a, WeightAddress | FaultNumber) and place is None for a, place in zip(call.arguments, places)
+        ):
+            self._written[key] = call, places
+        return call
 
     def zero_function(self) -> str:
         """The name of `void zero(void *to, int64 bytes)`."""
@@ -79,3 +99,8 @@ class Library:
         with e.loop(0, size, lanes) as at:
             e.store(to.at(at, DType.U8), e.load(source.at(at, DType.U8), DType.U8, lanes, size - at), size - at)
         return self.name(e.finish())
+
+
+def _about(argument: Argument, source: Any) -> Argument:
+    assert isinstance(argument, Address | WeightAddress | FaultNumber)
+    return replace(argument, source=source)

@@ -48,6 +48,11 @@ class Service(enum.IntEnum):
     RUN_STREAMS = 5
 
 
+def literal_text(text: str) -> str:
+    """Text that stays as it is in a fault's message, where braces stand for values."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 class Host:
     """A function that runs steps, while it is written. It takes the call, and returns non-zero on failure."""
 
@@ -118,7 +123,7 @@ class Host:
     def byte_count(self, dim: Dim) -> Val:
         """The size of a buffer."""
         size = self.size(dim)
-        if not symbolic.at_most(dim, _SIZE_LIMIT) and self.e.first_time(too_large := size > _SIZE_LIMIT):
+        if symbolic.bounds(dim)[1] > _SIZE_LIMIT and self.e.first_time(too_large := size > _SIZE_LIMIT):
             self.fail_if(too_large, "at these shapes a tensor needs {0} bytes, which cannot be allocated", size)
         return size
 

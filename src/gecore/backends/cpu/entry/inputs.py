@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gecore.backends.cpu.entry.host import I64, Host, Word
-from gecore.backends.cpu.kernels.frame import literal_text
+from gecore.backends.cpu.entry.host import I64, Host, Word, literal_text
 from gecore.backends.cpu.language.vector import Ptr, Val
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 from gecore.backends.cpu.entry.control import write_branch, write_repeat
 from gecore.backends.cpu.entry.forks import write_fork
-from gecore.backends.cpu.entry.host import I64, Host, Service, Word
-from gecore.backends.cpu.kernels.frame import Address, Argument, FaultAddress, FaultNumber, WeightAddress, literal_text
+from gecore.backends.cpu.entry.host import I64, Host, Service, Word, literal_text
+from gecore.backends.cpu.kernels.frame import Address, Argument, FaultAddress, FaultNumber, WeightAddress
 from gecore.backends.cpu.language.vector import Ptr, Val
 from gecore.backends.cpu.library import Call
 from gecore.ir.dtypes import DType
@@ -48,11 +49,13 @@ def write_steps(host: Host, steps: Iterable[Step]) -> None:
 def _argument(host: Host, argument: Argument) -> Val | Ptr:
     match argument:
         case Address():
-            return host.address(argument.buffer, argument.offset)
+            return host.address(argument.source, argument.offset)
         case WeightAddress():
-            return host.weight(argument.offset)
+            produce = partial(argument.pack, argument.source)
+            return host.weight(host.library.weights.formed(argument.source, argument.form, argument.size, produce))
         case FaultNumber():
-            return host.e.index(host.library.fault_number(argument.message))
+            message = "index {0} is out of range for an axis of size {1}"
+            return host.e.index(host.library.fault_number(f"node '{literal_text(argument.source.name)}': {message}"))
         case FaultAddress():
             return host.word(Word.FAULT)
     return host.size(argument)
@@ -78,8 +81,9 @@ def _check(host: Host, need: Requirement) -> None:
     left, right = host.size(need.left), host.size(need.right)
     sides = enumerate((need.left, need.right))
     found = " and ".join(f"{literal_text(str(dim))} is {{{i}}}" for i, dim in sides if not isinstance(dim, int))
-    rule = f"{need.reason}: {need.left} must {'equal' if need.relation == '==' else 'be at most'} {need.right}"
-    broken = left.ne(right) if need.relation == "==" else left > right
+    wording = {"==": "equal", "!=": "not be", "<=": "be at most"}[need.relation]
+    rule = f"{need.reason}: {need.left} must {wording} {need.right}"
+    broken = left.ne(right) if need.relation == "==" else left.eq(right) if need.relation == "!=" else left > right
     host.fail_if(broken, f"{literal_text(rule)}, but {found}", left, right)
 
 

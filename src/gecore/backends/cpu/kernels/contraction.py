@@ -8,12 +8,13 @@ those that fall into the padding at zeros, so it needs no unfolded copy of its i
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from gecore.backends.cpu.kernels.frame import Frame, WeightAddress
+from gecore.backends.cpu.kernels.frame import Address, Frame
 from gecore.backends.cpu.kernels.pairs import in_pairs
 from gecore.backends.cpu.kernels.panels import PackedOnUse, PackedWeights, packed_widths
 from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, finish_together, lane_stride, register_dtype
@@ -22,6 +23,7 @@ from gecore.backends.cpu.language.vector import Emitter, Ptr, Val, Variable
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
+from gecore.planning.buffers import Buffer, Home
 from gecore.planning.elements import Load, Matrices, Padded, walk
 from gecore.planning.kernels import Contraction, extent, volume
 from gecore.planning.memory import typical
@@ -153,7 +155,7 @@ class Product:
             finished = e.variable(e.const(False, DType.BOOL))
 
             def write_tile(count: int) -> None:
-                places = [scope.unflattened(self.kernel.rows, first + i) for i in range(count)]
+                places = scope.consecutive(self.kernel.rows, first, count)
                 with _when(e, last_pass):
                     self.prefetch_results(places, column)
                 e.free_registers()  # or LLVM keeps the epilogue's constants there, and spills a sum
@@ -227,16 +229,20 @@ class Product:
             pointers = [self.row_pointer(place.at({**taps.indices, last: e.index(0)})) for place in places]
             self.inner_loop(pointers, sums, panel, taps.index(extent(last)))
 
+    @functools.cached_property
+    def zeros(self) -> Ptr:
+        """As many as one run of the inner loop reads."""
+        dtype, size = self.kernel.left.dtype, typical(extent(self.kernel.depth[-1])) * (1 + self.pairs)
+        return self.frame.pointer(Address(Buffer(Home.WEIGHT, dtype, size, content=np.zeros(size, dtype.numpy)), 0))
+
     def row_pointer(self, place: Scope) -> Ptr:
         left, pointer = self.kernel.left, place.address(_left_load(self.kernel))
         if not isinstance(left, Padded):
             return pointer
-        zeros = np.zeros(typical(extent(self.kernel.depth[-1])) * (1 + self.pairs), left.dtype.numpy)
-        padding = self.frame.pointer(WeightAddress(self.frame.weights.plain(zeros)))
         valid = self.e.const(True, DType.BOOL)
         for position, size in zip(left.dims, left.extents, strict=True):
             valid = valid & inside(place, position, size)
-        return self.e.select(valid, pointer, padding)
+        return self.e.select(valid, pointer, self.zeros)
 
     def inner_loop(self, pointers: Sequence[Ptr], sums: Sums, panel: Variable[Ptr], steps: Val) -> None:
         """The loop in which nearly all the time goes: broadcast an element of each row, and multiply the panel."""

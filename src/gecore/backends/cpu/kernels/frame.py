@@ -6,7 +6,7 @@ A kernel is `void kernel(int64 *arguments, int64 begin, int64 end, void *scratch
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,9 +14,10 @@ from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.backends.cpu.target import Target
 from gecore.backends.weights import WeightPool
 from gecore.ir import symbolic
-from gecore.ir.dtypes import DType
+from gecore.ir.dtypes import Array, DType
 from gecore.ir.symbolic import Dim
 from gecore.planning.buffers import ALIGNMENT, Buffer, Home, aligned
+from gecore.planning.elements import Lookup
 
 # About how many cycles of work make a chunk: enough to hide the cost of handing it to another thread.
 CHUNK_CYCLES = 6000
@@ -26,22 +27,25 @@ CHUNK_CYCLES = 6000
 class Address:
     """An argument: the address of an element of a buffer."""
 
-    buffer: Buffer
+    source: Buffer
     offset: Dim
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WeightAddress:
-    """An argument: an address in the weights section."""
+    """An argument: the address in the weights section of the `size` bytes that `pack` makes of an array."""
 
-    offset: int
+    source: Array
+    form: Hashable  # equal for equal ways to pack
+    size: int
+    pack: Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
 class FaultNumber:
-    """An argument: the number under which a kernel reports this message."""
+    """An argument: the number under which a kernel reports a bad index of this lookup."""
 
-    message: str
+    source: Lookup
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,6 @@ class FaultAddress:
 
 
 Argument = Address | WeightAddress | FaultNumber | FaultAddress | Dim
-
-
-def literal_text(text: str) -> str:
-    """Text that stays as it is in a fault's message, where braces stand for values."""
-    return text.replace("{", "{{").replace("}", "}}")
 
 
 class Frame:
@@ -85,8 +84,8 @@ class Frame:
 
     def pointer(self, argument: Address | WeightAddress | FaultAddress) -> Ptr:
         """An address that no loop changes."""
-        if isinstance(argument, Address) and argument.buffer.home is Home.SCRATCH:
-            buffer = argument.buffer
+        if isinstance(argument, Address) and argument.source.home is Home.SCRATCH:
+            buffer = argument.source
             if buffer not in self._scratch:
                 self._scratch[buffer] = self.scratch(buffer.bytes)
             return self._scratch[buffer].at(self.number(argument.offset), buffer.dtype)
@@ -123,9 +122,9 @@ class Frame:
         return begin * self.number(per_chunk), self.e.minimum(end * self.number(per_chunk), self.number(units))
 
     @contextmanager
-    def fault(self, condition: Val, message: str) -> Iterator[list[Val]]:
-        """Report the call's first fault if `condition` holds. The block adds the message's values to the list."""
-        e, words, number = self.e, self.pointer(FaultAddress()), self.number(FaultNumber(message))
+    def fault(self, condition: Val, lookup: Lookup) -> Iterator[list[Val]]:
+        """Report the call's first fault if `condition` holds. The block adds the index and its limit to the list."""
+        e, words, number = self.e, self.pointer(FaultAddress()), self.number(FaultNumber(lookup))
         with e.when(condition, likely=False), e.when(e.load(words, DType.I64).eq(0)):
             values = [number]
             yield values

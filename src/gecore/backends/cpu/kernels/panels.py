@@ -6,6 +6,7 @@ Weights are packed when the model is compiled. Any other right side is packed in
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from gecore.backends.cpu.kernels.frame import Frame, WeightAddress
 from gecore.backends.cpu.kernels.scope import Scope
 from gecore.backends.cpu.kernels.tiling import Tiling
 from gecore.backends.cpu.language.vector import Ptr, Val
+from gecore.backends.weights import WeightPool
 from gecore.ir import symbolic
 from gecore.ir.dtypes import Array, DType
 from gecore.planning.elements import Load, Matrices
@@ -37,6 +39,11 @@ def packed_widths(frame: Frame, kernel: Contraction) -> list[int]:
     return [form.width for form in frame.weights.forms(kernel.right.array) if isinstance(form, _Form)]
 
 
+def packing_facts(pool: WeightPool, array: Array) -> Hashable:
+    """All that decides how weights are packed, besides the kernel and their shape and type."""
+    return tuple(pool.forms(array)), _exact_in_bfloat16(array)
+
+
 class PackedWeights:
     """Panels in the model's file, one after another in the order in which a kernel reads them."""
 
@@ -52,8 +59,7 @@ class PackedWeights:
         matrices = array.size // max(depth * columns, 1)
         self.bytes = matrices * self.panels * depth * tiling.width * self.dtype.size
         form, shape = _Form(tiling.width, self.dtype, depth), (matrices, depth, columns)
-        offset = frame.weights.formed(array, form, self.bytes, lambda: _pack(array.reshape(shape), form))
-        self.start = frame.pointer(WeightAddress(offset))
+        self.start = frame.pointer(WeightAddress(array, form, self.bytes, lambda x: _pack(x.reshape(shape), form)))
 
     def block(self, scope: Scope, panel: Val, first: Val, stop: Val) -> Ptr:
         """The part of a panel for steps `first` to `stop` of the first depth axis."""
@@ -63,11 +69,15 @@ class PackedWeights:
 
 def _stored_type(kernel: Contraction, array: Array) -> DType:
     """Weights that were bfloat16 once lose nothing as bfloat16, and then stream from memory twice as fast."""
-    dtype = DType.of(array.dtype)
-    if dtype is not DType.F32 or symbolic.below(_FEW_ROWS, volume(kernel.rows)) or array.size < 1 << 14:
-        return dtype
+    few_rows = not symbolic.below(_FEW_ROWS, volume(kernel.rows))
+    return DType.BF16 if few_rows and _exact_in_bfloat16(array) else DType.of(array.dtype)
+
+
+def _exact_in_bfloat16(array: Array) -> bool:
+    if array.dtype != np.float32 or array.size < 1 << 14:
+        return False
     parts = (array[..., :1, :], array)  # the first settles it for nearly all models
-    return dtype if any((part.view(np.uint32) & 0xFFFF).any() for part in parts) else DType.BF16
+    return not any(np.bitwise_or.reduce(part.view(np.uint32), axis=None) & 0xFFFF for part in parts)
 
 
 def _pack(matrices: Array, form: _Form) -> Array:

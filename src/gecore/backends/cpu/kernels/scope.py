@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gecore.backends.cpu.kernels.frame import Address, Frame, literal_text
+from gecore.backends.cpu.kernels.frame import Address, Frame
 from gecore.backends.cpu.language import elementwise
 from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.ir import symbolic
@@ -129,6 +129,17 @@ class Scope:
             quotient = flat // size
             indices[axis], flat = flat - quotient * size, quotient
         return self.at(indices | dict.fromkeys(axes[:1], flat))
+
+    def consecutive(self, axes: Axes, flat: Val, count: int) -> list[Scope]:
+        """`unflattened` for several steps in a row. Carrying is cheaper than dividing again."""
+        e, places = self.frame.e, [self.unflattened(axes, flat)]
+        while len(places) < count:
+            indices, carry = dict(places[-1].indices), e.index(1)
+            for axis in reversed(axes[1:]):
+                wraps = (indices[axis] + carry).eq(self.frame.number(extent(axis)))
+                indices[axis], carry = e.select(wraps, 0, indices[axis] + carry), e.select(wraps, e.index(1), 0)
+            places.append(self.at(indices | {axis: indices[axis] + carry for axis in axes[:1]}))
+        return places
 
     @contextlib.contextmanager
     def loops(self, axes: Axes) -> Iterator[Scope]:
@@ -274,14 +285,13 @@ class Scope:
     def _looked_up(self, lookup: Lookup) -> Scope:
         """The place where a lookup's symbols have their checked values. A bad index is reported, and 0 used."""
         e, indices = self.frame.e, {}
-        message = f"node '{literal_text(lookup.name)}': index {{0}} is out of range for an axis of size {{1}}"
         for symbol, choice in zip(lookup.symbols, lookup.operands[1:], strict=True):
             given, size = e.convert(self.value(choice), DType.I64), self.frame.number(extent(symbol))
             index = e.select(given < 0, given + size, given)
             outside = e.bitcast(index, DType.U64) >= e.bitcast(size, DType.U64)
             mask = self.mask if given.lanes > 1 else None
             reported = outside if mask is None else outside & mask
-            with self.frame.fault(e.any(reported), message) as values:
+            with self.frame.fault(e.any(reported), lookup) as values:
                 values += e.fold_lanes(e.select(reported, given, 0), lambda a, b: e.select(a.ne(0), a, b)), size
             indices[symbol] = e.select(outside, 0, index)
         return self.at(indices)
