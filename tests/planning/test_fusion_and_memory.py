@@ -5,13 +5,14 @@ import ctypes
 import numpy as np
 import pytest
 
-from compiling import check, compiled, random_feeds, traced, weights
+from compiling import check, compiled, planned, random_feeds, traced, weights
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
-from gecore.ops.subgraphs import branch
+from gecore.ops.subgraphs import branch, repeat_for
 from gecore.passes import DebugOptions
 from gecore.planning import planner
+from gecore.planning.plan import Launch
 
 ROW_BYTES = 64 * 4
 
@@ -127,3 +128,24 @@ def test_hook_runs_before_each_kernel():
     hook = ctypes.CFUNCTYPE(None)(lambda: calls.append(None))
     debug = DebugOptions(before_kernel=ctypes.cast(hook, ctypes.c_void_p).value)
     assert check(traced(lambda x: dense(dense(x)), x=(8, 64)), debug=debug).summary.kernels == len(calls) == 2
+
+
+@pytest.mark.parametrize(("axis", "shared"), [(2, [64, 64]), (1, [64])], ids=["rows", "columns"])
+def test_stages_do_not_share_the_loop_that_vectors_need(axis, shared):
+    def centred(x):
+        below_top = x - p.reduce(x, reducer="max", axes=[axis])
+        return p.reduce(below_top, reducer="min", axes=[axis])
+
+    graph = traced(centred, x=(64, 64, 64))
+    check(graph)
+    (kernel,) = (step.kernel for step in planned(graph).steps if isinstance(step, Launch))
+    assert [loop.extent for loop in kernel.outer] == shared
+
+
+def test_a_loop_does_not_overwrite_the_parts_of_its_first_state():
+    def function(x):
+        part = p.tanh(x)
+        (last,) = repeat_for(3, [p.concat([part, p.exp(x)], axis=0)], lambda _, state: [state * 2])
+        return part + p.reduce(last, reducer="max", axes=[0])
+
+    check(traced(function, x=(4, 8)))

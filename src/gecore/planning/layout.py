@@ -166,7 +166,7 @@ class _Chooser:
         ours, theirs = (moving_axes(each, x.shape)[depth:] for each in (self.orders[x], order))
         sized = max((self.symbol_epochs.get(symbol, 0) for symbol in symbols), default=0)
         # A loop overwrites its state, so nobody else may read that.
-        shared = reader.subgraphs and len(x.uses) > 1
+        shared = reader.subgraphs and _has_other_readers(x)
         if x in self.placed or self.first_written.get(x, -1) < sized or ours != theirs or shared:
             x = self._copy_input(reader, port, order)
         self.placed.add(x)
@@ -179,6 +179,12 @@ class _Chooser:
         reader.set_input(port, node.output)
         self._visit(node)
         return node.output
+
+
+def _has_other_readers(x: Value) -> bool:
+    """Whether x has more than one reader, or a part that lies inside it has."""
+    parts = x.producer.operands if x.producer is not None and x.producer.op == p.concat.key else []
+    return len(x.uses) > 1 or any(map(_has_other_readers, parts))
 
 
 def surround(x: Value, fill: Value, widths: tuple[tuple[symbolic.Dim, symbolic.Dim], ...]) -> Value:

@@ -44,8 +44,10 @@ def shared_loops(stages: list[Stage], shared: int, new: Stage) -> int | None:
             read.dims[writer.target.dims.index(writer.axes[place].dim)] == axis.dim for read, writer in reads
         )
 
+    # Vectors need the axis along which the terms lie, so it stays inside the row.
+    most = min(shared, *(len(stage.axes) - stage.in_columns for stage in everyone))
     count = 0
-    while count < min(shared, len(new.axes)) and stays_in_row(count):
+    while count < most and stays_in_row(count):
         count += 1
     inner = [stage.axes[count:] + stage.reduced for stage in everyone]
     lengths, rows = [volume(axes) for axes in inner], volume(new.axes[:count])
