@@ -6,7 +6,6 @@ import pytest
 
 from compiling import TARGETS, check, compiled, graph_of, random_feeds, traced, weights
 from gecore.errors import GeError
-from gecore.ir.dtypes import DType
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol

@@ -15,7 +15,7 @@ import numpy as np
 from gecore.errors import GeError
 from gecore.ir.dtypes import Array, DType
 from gecore.ir.graph import Value
-from gecore.ir.symbolic import Expr
+from gecore.ir.symbolic import Dim, Expr
 from gecore.ir.types import Shape, TensorType
 from gecore.ops.declaration import primitive, require
 from gecore.ops.primitives.elementwise import aligned_shape
@@ -90,17 +90,25 @@ def _scatter(x: Array, updates: Array, indices: Sequence[Array], *, axes: Sequen
 
 
 @primitive
-def argsort(x: Value, *, axis: int, descending: bool) -> TensorType:
-    """The int64 places that put each line along an axis in order. Ties keep theirs; NaN counts as greatest."""
+def argsort(x: Value, *, axis: int, descending: bool, count: Dim | None = None) -> TensorType:
+    """The int64 places that put each line along an axis in order, or the first `count` of them.
+
+    Ties keep their order, and NaN counts as greatest.
+    """
     if not 0 <= axis < x.rank:
         raise GeError(f"{x.type} has no axis {axis}")
-    return TensorType(DType.I64, x.shape)
+    if count is None:
+        return TensorType(DType.I64, x.shape)
+    require(0, "<=", count, "a count cannot be negative")
+    require(count, "<=", x.shape[axis], f"the count must fit axis {axis} of {x.type}")
+    return TensorType(DType.I64, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
 
 
 @argsort.meaning
-def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
+def _argsort(x: Array, *, axis: int, descending: bool, count: int | None = None) -> Array:
     keys = x.astype(np.float64) if DType.of(x.dtype).is_float else x
-    if not descending:
-        return np.argsort(keys, axis, kind="stable").astype(np.int64)
-    backward = np.argsort(np.flip(keys, axis), axis, kind="stable").astype(np.int64)
-    return np.asarray(x.shape[axis] - 1 - np.flip(backward, axis))
+    if descending:
+        places = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(keys, axis), axis, kind="stable"), axis)
+    else:
+        places = np.argsort(keys, axis, kind="stable")
+    return np.asarray(places[(*[slice(None)] * axis, slice(count))], np.int64)

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gecore.backends.cpu.kernels import squares
 from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES, Frame
 from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, is_costly, lane_stride, register_dtype
 from gecore.backends.cpu.language import elementwise
@@ -35,9 +36,11 @@ def write_loops(frame: Frame, kernel: Loops) -> None:
             write_row(row, kernel)
         return
     (first,) = kernel.stages
-    vectors = _choose_vectors(first, frame.target)
+    vectors, side = _choose_vectors(first, frame.target), frame.target.vector_bytes // squares.ELEMENT_BYTES
     if first.serial:
         _write_stage(scope, first, vectors, first.axes)
+    elif reading := squares.reading_axis(first, side):
+        _write_in_squares(scope, first, reading, side)
     elif vectors.axis is None or vectors.axis not in first.axes:
         with _shared_loops(scope, first.axes, _cycles(first, vectors, ())) as place:
             _write_stage(place, first, vectors, ())
@@ -71,6 +74,16 @@ def _write_in_blocks(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol
     with _shared_loops(scope, (*outer, block), block_cycles) as place:
         start = place.indices[block] * length
         _write_stage(place, stage, vectors, (axis,), (start, e.minimum(start + length, place.index(extent(axis)))))
+
+
+def _write_in_squares(scope: Scope, stage: Stage, reading: Symbol, side: int) -> None:
+    """The shorter of the two axes is the inner one, so that its side of the work walks through memory in order."""
+    row = Symbol.index("square_row", symbolic.ceil_div(extent(reading), side))
+    column = Symbol.index("square_column", symbolic.ceil_div(extent(stage.axes[-1]), side))
+    grid = sorted((row, column), key=lambda axis: -typical(extent(axis)))
+    outer = (axis for axis in stage.axes[:-1] if axis != reading)
+    with _shared_loops(scope, (*outer, *grid), side * (cycles(stage.inputs) + 4)) as place:
+        squares.write_square(place, stage, reading, place.indices[row] * side, place.indices[column] * side, side)
 
 
 def _cycles(stage: Stage, vectors: _Vectors, axes: Axes) -> Dim:
@@ -123,7 +136,9 @@ def _choose_vectors(stage: Stage, target: Target) -> _Vectors:
         finish = steps(finishing, None) + 8 if across_lanes else steps(finishing, axis)
         return steps(terms, axis) * typical(volume(stage.reduced)) + finish
 
-    candidates = [] if stage.serial else [*reversed(stage.axes), *([] if stage.running else reversed(stage.reduced))]
+    candidates = [*reversed(stage.axes), *([] if stage.running else reversed(stage.reduced))]
+    if stage.serial:  # steps along an axis that no index depends on cannot collide
+        candidates = [axis for axis in candidates if _is_whole_in_target(stage, axis)]
     axis = min([*candidates, None], key=cost)
     if axis is None:
         return _Vectors(None, (1,))
@@ -133,6 +148,11 @@ def _choose_vectors(stage: Stage, target: Target) -> _Vectors:
     waits = bool(stage.reduced) or any(map(is_costly, finishing))
     chained = waits and cycles(terms or finishing) < 48 and not any(_is_scattered(x, axis, lanes) for x in elements)
     return _Vectors(axis, (lanes * CHAINS, lanes) if chained and typical(extent(axis)) >= lanes * CHAINS else (lanes,))
+
+
+def _is_whole_in_target(stage: Stage, axis: Symbol) -> bool:
+    chosen = any(axis in symbols_in(index) for index in stage.target.operands[1:])
+    return not chosen and symbolic.stride_of(stage.destination.dims[0], axis) == 1
 
 
 def _is_scattered(element: Element, axis: Symbol, lanes: int) -> bool:

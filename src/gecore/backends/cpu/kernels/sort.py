@@ -1,4 +1,4 @@
-"""Sorting: a heap sort of each line's places, which needs no more memory and has no bad case."""
+"""Sorting: a heap of the places that are wanted, which needs no more memory and has no bad case."""
 
 from __future__ import annotations
 
@@ -12,17 +12,32 @@ from gecore.planning.kernels import Sort, extent, volume
 
 def write_sort(frame: Frame, kernel: Sort) -> None:
     """Write the kernel's code."""
-    e, length = frame.e, frame.number(extent(kernel.line))
-    heap = frame.scratch(extent(kernel.line) * DType.I64.size)
-    with e.loop(*frame.share(volume(kernel.axes), extent(kernel.line) * 64)) as unit:
+    e, wanted = frame.e, extent(kernel.rank)
+    length, heap = frame.number(wanted), frame.scratch(wanted * DType.I64.size)
+    with e.loop(*frame.share(volume(kernel.axes), extent(kernel.line) * 2 + wanted * 64)) as unit:
         scope = Scope(frame).unflattened(kernel.axes, unit)
         with e.loop(0, length) as place:
             e.store(heap.at(place, DType.I64), place)
         with e.loop((length >> 1) - 1, -1, -1) as top:
             _sift_down(scope, kernel, heap, top, length, e.load(heap.at(top, DType.I64), DType.I64))
+        if wanted != extent(kernel.line):
+            with e.when(length > 0):
+                _admit_better(scope, kernel, heap, length)
         with e.loop(length - 1, -1, -1) as last:
-            scope.at({kernel.line: last}).store(kernel.target, e.load(heap, DType.I64))
+            scope.at({kernel.rank: last}).store(kernel.target, e.load(heap, DType.I64))
             _sift_down(scope, kernel, heap, e.index(0), last, e.load(heap.at(last, DType.I64), DType.I64))
+
+
+def _admit_better(scope: Scope, kernel: Sort, heap: Ptr, size: Val) -> None:
+    """Let each later place of the line drive out the heap's worst. It loses a tie, so the keys alone decide."""
+    e = scope.frame.e
+    worst = e.variable(_key(scope, kernel, e.load(heap, DType.I64)))
+    with (
+        e.loop(size, scope.index(extent(kernel.line))) as place,
+        e.when(_key_before(scope, kernel, _key(scope, kernel, place), worst.get()), likely=False),
+    ):
+        _sift_down(scope, kernel, heap, e.index(0), size, place)
+        worst.set(_key(scope, kernel, e.load(heap, DType.I64)))
 
 
 def _sift_down(scope: Scope, kernel: Sort, heap: Ptr, top: Val, size: Val, item: Val) -> None:
@@ -44,10 +59,15 @@ def _sift_down(scope: Scope, kernel: Sort, heap: Ptr, top: Val, size: Val, item:
 
 def _before(scope: Scope, kernel: Sort, a: Val, b: Val) -> Val:
     """Whether place `a` comes before place `b` in the result."""
-    x, y = (scope.at({kernel.line: place}).value(kernel.body) for place in ((b, a) if kernel.descending else (a, b)))
+    x, y = _key(scope, kernel, a), _key(scope, kernel, b)
+    return _key_before(scope, kernel, x, y) | (~_key_before(scope, kernel, y, x) & (a < b))
 
-    def less(first: Val, second: Val) -> Val:
-        plainly = elementwise.apply(scope.frame.e, "lt", first, second)
-        return plainly | (first.eq(first) & second.ne(second)) if first.dtype.is_float else plainly
 
-    return less(x, y) | (~less(y, x) & (a < b))
+def _key(scope: Scope, kernel: Sort, place: Val) -> Val:
+    return scope.at({kernel.line: place}).value(kernel.body)
+
+
+def _key_before(scope: Scope, kernel: Sort, x: Val, y: Val) -> Val:
+    low, high = (y, x) if kernel.descending else (x, y)
+    plainly = elementwise.apply(scope.frame.e, "lt", low, high)
+    return plainly | (low.eq(low) & high.ne(high)) if low.dtype.is_float else plainly

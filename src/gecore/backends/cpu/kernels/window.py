@@ -71,15 +71,31 @@ class _Writer:
         place = scope.at({self.kernel.width: output, self.kernel.taps[-1]: tap})
         return inside(place, self.source.dims[-1], self.source.extents[-1])
 
+    def taps_inside(self, scope: Scope, axis: int) -> tuple[Val, Val]:
+        """The taps along a spatial axis that miss the padding. A window may be far larger than its input."""
+        e, tap, position = self.e, self.kernel.taps[axis], self.source.dims[axis]
+        dilation = symbolic.stride_of(position, tap)
+        assert isinstance(dilation, int)
+        start = scope.at({tap: e.index(0)}).index(position)
+        first, stop = (
+            (e.maximum(scope.index(edge) - start, 0) + (dilation - 1)) // dilation
+            for edge in (0, self.source.extents[axis])
+        )
+        return first, e.minimum(stop, scope.index(extent(tap)))
+
     def write_group(self, first: Val, checked: bool, scope: Scope) -> None:
         e, kernel = self.e, self.kernel
         totals = [e.variable(e.const(self.identity, self.dtype, self.lanes)) for _ in range(self.length)]
         with contextlib.ExitStack() as stack:
             taps = scope
-            for tap, position, size in zip(kernel.taps[:-1], self.source.dims, self.source.extents):
-                taps = stack.enter_context(taps.loops((tap,)))
-                stack.enter_context(e.when(inside(taps, position, size), likely=True))
-            start = stack.enter_context(e.loop(0, scope.index(extent(kernel.taps[-1])), self.unrolled_taps))
+            for axis, tap in enumerate(kernel.taps[:-1]):
+                taps = taps.at({tap: stack.enter_context(e.loop(*self.taps_inside(scope, axis)))})
+            span = e.index(0), scope.index(extent(kernel.taps[-1]))
+            if checked and self.unrolled_taps == 1:
+                ends = (scope.at({kernel.width: output}) for output in (first + (self.length - 1), first))
+                (earliest, _), (_, latest) = (self.taps_inside(end, -1) for end in ends)
+                span = earliest, latest
+            start = stack.enter_context(e.loop(*span, self.unrolled_taps))
             self.write_taps(taps, first, start, totals, checked)
         ragged = checked and extent(kernel.width) % self.length != 0
         for step, total in enumerate(totals):
