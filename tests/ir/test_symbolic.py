@@ -231,3 +231,12 @@ def test_an_open_question_is_no_answer():
         bool(n)
     with pytest.raises(TypeError):
         sorted([n, m])
+
+
+def test_the_search_for_a_proof_stays_short_on_a_long_sum(monkeypatch):
+    calls, search = [], symbolic._is_non_negative
+    monkeypatch.setattr(symbolic, "_is_non_negative", lambda *arguments: calls.append(0) or search(*arguments))
+    long_sum = symbolic.total(Symbol(f"size{number}").dim // 3 for number in range(20))
+    calls.clear()
+    assert not at_most(long_sum, 1000)
+    assert len(calls) < 100

@@ -8,6 +8,7 @@ import pytest
 from gecore.errors import GeError
 from gecore.ops.expansion import expand
 from gecore.ops.reference import interpret
+from gecore.ops.shapes import Const
 from gecore.ops.slicing import PadV3, SplitV, StridedSliceV2
 from operator_harness import build, check, floats, run
 
@@ -80,3 +81,14 @@ def test_split_sizes():
     check((X[:0], X), SplitV, X, np.array([0, 3]), 0, num_split=2)
     with pytest.raises(GeError, match="cannot split axis 0"):
         run(SplitV, X, np.array([2, 2]), 0, num_split=2)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 4])
+def test_the_last_row_broadcasts_against_all_rows(rows):
+    def below_last(x):
+        return x - StridedSliceV2(x, *(Const(value=np.array([bound])) for bound in (-1, 2**63 - 1)))
+
+    graph, _ = build(below_last, [floats(2, 3)], {}, symbolic=True)
+    assert graph.outputs[0].shape == graph.inputs[0].shape
+    x = floats(rows, 3)
+    np.testing.assert_array_equal(interpret(graph, {"x0": x})[0], x - x[-1:])

@@ -277,7 +277,9 @@ def bounds(x: Dim) -> tuple[int, int]:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is proved."""
-    return _is_non_negative(b - a, 4)
+    difference = b - a
+    # The search tries each term at each level, so it goes less deep into a long sum.
+    return _is_non_negative(difference, 4 if len(terms_of(difference)) <= 8 else 1)
 
 
 def below(a: Dim, b: Dim) -> bool:

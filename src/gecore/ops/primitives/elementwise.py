@@ -45,12 +45,17 @@ def common_size(a: Dim, b: Dim) -> Dim:
         return a if isinstance(a, int) else b
     if _must_agree(a, b):
         return min(a, b, key=lambda size: len(str(size)))
+    for unit, other in ((a, b), (b, a)):
+        if unit == symbolic.minimum(other, 1):  # as `x[-1:]` is, beside x
+            return other
     # Either may be 1. Then the other one counts, even if it is 0.
     return symbolic.maximum(a, b) * symbolic.minimum(symbolic.minimum(a, b), 1)
 
 
 def _must_agree(a: Dim, b: Dim) -> bool:
     """Two expressions of the same symbols, like `n` and `min(n, 512)`, are meant to be equal, not to broadcast."""
+    if symbolic.at_most(a, 1) or symbolic.at_most(b, 1):
+        return False
     never_one = symbolic.differ(a, 1) and symbolic.differ(b, 1)
     stretched = any(
         atom.op == "max" for size in (a, b) for atom in symbolic.compounds_of(size) if len(atom.symbols) > 1
