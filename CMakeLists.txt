@@ -14,6 +14,18 @@ target_compile_definitions(ge_runtime PRIVATE _GNU_SOURCE)
 target_compile_options(ge_runtime PRIVATE -Wall -Wextra)
 target_link_libraries(ge_runtime PUBLIC Threads::Threads)
 
+# GE's interface for running a model. C programs link it, and Python's `acl` loads it from beside the extension.
+file(GLOB acl_sources CONFIGURE_DEPENDS native/acl/*.c)
+add_library(ascendcl SHARED ${acl_sources})
+set_target_properties(ascendcl PROPERTIES C_VISIBILITY_PRESET hidden)
+target_include_directories(ascendcl PRIVATE native/runtime)
+target_compile_definitions(ascendcl PRIVATE _GNU_SOURCE)
+target_compile_options(ascendcl PRIVATE -Wall -Wextra)
+target_link_libraries(ascendcl PRIVATE ge_runtime)
+target_link_options(ascendcl PRIVATE LINKER:-z,nodelete)  # its threads outlive a dlclose
+install(TARGETS ascendcl LIBRARY DESTINATION gecore/runtime/lib)
+install(DIRECTORY native/include/acl DESTINATION gecore/runtime/include)
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE native/python/binding.cpp)

@@ -13,6 +13,7 @@ extern "C" {
 
 #define GE_MAX_RANK 32
 #define GE_MAX_THREADS 512
+#define GE_MAX_GEARS 128
 
 typedef enum {
     GE_OK = 0,
@@ -50,7 +51,18 @@ typedef struct {
     bool optional;
     int64_t rank;
     ge_axis *axes;
+    int64_t format;      /* GE's Format number, which only describes the tensor; ND unless the file says otherwise */
+    int64_t gear_column; /* where its sizes start in a row of `ge_gears.table` */
 } ge_tensor_spec;
+
+/* The shapes for which a model with gears has code. Each has a row of the table: its label, and then the sizes of
+ * every input and output, with -1 for one that depends on data. */
+typedef struct {
+    int64_t count;       /* 0 for a model without gears */
+    int64_t label_words; /* 1 for a batch size, 2 for a height and a width, 0 for any other gears */
+    int64_t row_words;
+    const int64_t *table;
+} ge_gears;
 
 /* What a model declares. All of it lives as long as the model. */
 typedef struct {
@@ -63,6 +75,7 @@ typedef struct {
     int64_t state_words; /* 0 for a model that keeps nothing from run to run */
     const uint8_t *file;
     size_t file_bytes;
+    ge_gears gears;
 } ge_description;
 
 /* An input is dense, row-major and aligned to its element size; `data` is NULL to leave out an optional one.

@@ -13,6 +13,8 @@
 #include "cpu_features.h"
 #include "error.h"
 
+#define FORMAT_ND 2
+
 /* Reads a table of words and strings. After a failure it yields zeros and empty strings, so one check at the end
  * is enough. */
 typedef struct {
@@ -62,6 +64,7 @@ static ge_tensor_spec *read_specs(reader *table, int64_t *count) {
         spec->name = read_string(table);
         spec->dtype = ge_dtype_by_code(read_word(table));
         spec->optional = read_word(table) != 0;
+        spec->format = FORMAT_ND;
         spec->axes = read_array(table, sizeof *spec->axes, &spec->rank);
         require(table, spec->dtype && spec->rank <= GE_MAX_RANK);
         for (int64_t a = 0; a < spec->rank; a++) {
@@ -132,6 +135,29 @@ static bool choose_target(ge_model *model, const char *label, target *chosen, bo
     return found;
 }
 
+static bool read_gears(const ge_file *file, const ge_section *section, ge_description *description) {
+    if (!section) return true;
+    reader table = open_table(file, section);
+    ge_gears *gears = &description->gears;
+    gears->count = read_word(&table);
+    gears->row_words = gears->label_words = read_word(&table);
+    gears->table = table.words;
+    if (!require(&table, (uint64_t)gears->count <= GE_MAX_GEARS && (uint64_t)gears->label_words <= 2)) return false;
+    for (int64_t i = 0, inputs = description->input_count; i < inputs + description->output_count; i++) {
+        ge_tensor_spec *spec = i < inputs ? &description->inputs[i] : &description->outputs[i - inputs];
+        spec->gear_column = gears->row_words;
+        gears->row_words += spec->rank;
+    }
+    return gears->count * gears->row_words == table.words_left;
+}
+
+static bool read_formats(const ge_file *file, const ge_section *section, ge_description *description) {
+    if (!section) return true;
+    reader table = open_table(file, section);
+    for (int64_t i = 0; i < description->input_count; i++) description->inputs[i].format = read_word(&table);
+    return !table.failed;
+}
+
 static bool read_tables(ge_model *model, uint32_t variant) {
     const ge_file *file = &model->file;
     ge_description *description = &model->description;
@@ -153,7 +179,9 @@ static bool read_tables(ge_model *model, uint32_t variant) {
         description->state_words = read_word(&state);
         if (!require(&state, description->state_words >= 0)) return false;
     }
-    return !signature.failed && !faults.failed && !info.failed;
+    return !signature.failed && !faults.failed && !info.failed &&
+           read_gears(file, ge_file_find(file, GE_SECTION_GEARS, variant), description) &&
+           read_formats(file, ge_file_find(file, GE_SECTION_FORMATS, variant), description);
 }
 
 static ge_status load(ge_model *model, int fd, const char *label, ge_error *error) {

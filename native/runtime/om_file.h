@@ -14,6 +14,8 @@ typedef enum {
     GE_SECTION_CODE = 5,
     GE_SECTION_WEIGHTS = 6,
     GE_SECTION_STATE = 7,
+    GE_SECTION_GEARS = 8,
+    GE_SECTION_FORMATS = 9,
 } ge_section_kind;
 
 typedef struct {

@@ -19,6 +19,12 @@ def signature(gears: Sequence[Plan]) -> tuple[list[TensorSpec], list[TensorSpec]
     return inputs, outputs
 
 
+def gear_sizes(gears: Sequence[Plan]) -> list[list[int]]:
+    """For each gear, the sizes of all inputs and outputs in a row. A single plan is no gear."""
+    rows = [[*gear.inputs, *(value for _, value in gear.outputs)] for gear in gears] if len(gears) > 1 else []
+    return [[size if isinstance(size, int) else -1 for value in row for size in value.shape] for row in rows]
+
+
 def _spec(name: str, values: Sequence[Value], optional: bool, is_input: bool) -> TensorSpec:
     axes = list(zip(*(value.shape for value in values)))
     return TensorSpec(

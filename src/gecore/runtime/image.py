@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
 MAGIC = b"\x89GEOM\r\n\x1a"
+BUNDLE_MAGIC = b"\x89GEOB\r\n\x1a"
+# An input or an output whose name starts with this is a variable, which `acl` keeps from run to run.
+VARIABLE_PREFIX = "variable::"
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,6 @@ class Image:
     weight_bytes: int
     info: dict[str, Any]  # stored as JSON
     state_words: int = 0  # how many i64 the code keeps from call to call, at `ge_call.state`
+    gears: Sequence[Sequence[int]] = ()  # for each, the sizes of all inputs and outputs; -1 where data decides
+    gear_labels: Sequence[Sequence[int]] = ()  # for each gear, its batch size or its height and width; or none
+    input_formats: Sequence[int] = ()  # GE's Format number for each input; or none, for ND

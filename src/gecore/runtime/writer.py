@@ -13,7 +13,7 @@ import numpy as np
 from gecore.errors import GeError
 from gecore.runtime import _native
 from gecore.runtime.files import HUGE_PAGE
-from gecore.runtime.image import MAGIC, Image, TensorSpec
+from gecore.runtime.image import BUNDLE_MAGIC, MAGIC, Image, TensorSpec
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -37,6 +37,8 @@ class _Kind(enum.IntEnum):
     CODE = 5
     WEIGHTS = 6
     STATE = 7
+    GEARS = 8
+    FORMATS = 9
 
 
 def write_image(image: Image, file: BinaryIO) -> None:
@@ -47,6 +49,8 @@ def write_image(image: Image, file: BinaryIO) -> None:
         _Kind.FAULTS: _table(len(image.faults), *image.faults),
         _Kind.INFO: _table(json.dumps(image.info)),
         _Kind.STATE: _table(image.state_words),
+        **({_Kind.GEARS: _gear_table(image)} if image.gears else {}),
+        **({_Kind.FORMATS: _table(*image.input_formats)} if image.input_formats else {}),
         _Kind.CODE: image.code,
     }
     sizes = {kind: len(data) for kind, data in contents.items()} | {_Kind.WEIGHTS: image.weight_bytes}
@@ -69,6 +73,17 @@ def write_image(image: Image, file: BinaryIO) -> None:
     file.seek(0)
     file.write(header + struct.pack("<I", _native.crc32c(header)))
     file.seek(body.position)
+
+
+def bundle_of(models: Sequence[bytes]) -> bytes:
+    """The contents of several .om files, as those of one bundle."""
+    return b"".join([BUNDLE_MAGIC, _table(len(models), *map(len, models)), *models])
+
+
+def _gear_table(image: Image) -> bytes:
+    labels = image.gear_labels or [()] * len(image.gears)
+    rows = [word for label, sizes in zip(labels, image.gears, strict=True) for word in (*label, *sizes)]
+    return _table(len(image.gears), len(labels[0]), *rows)
 
 
 def _write_weight(body: _BodyWriter, position: int, array: npt.NDArray[Any]) -> None:

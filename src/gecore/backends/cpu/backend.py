@@ -10,7 +10,7 @@ from gecore.backends.cpu.entry import state_words, write_entry
 from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target
-from gecore.backends.signature import signature
+from gecore.backends.signature import gear_sizes, signature
 from gecore.ir.dtypes import DType
 from gecore.planning.options import Machine
 from gecore.planning.plan import Plan
@@ -55,4 +55,5 @@ def build_image(
         weight_bytes=library.weights.size,
         info=info,
         state_words=state_words(plans[0].states),
+        gears=gear_sizes(plans),
     )
