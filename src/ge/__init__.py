@@ -25,16 +25,24 @@ if TYPE_CHECKING:
     import numpy.typing as npt
     import onnx
 
+    from ge import allocator as allocator
+    from ge import error as error
+    from ge import es as es
+    from ge import ge_global as ge_global
+    from ge import graph as graph
     from ge import onnx_backend as onnx_backend
+    from ge import session as session
+    from ge import utils as utils
 
     _Size = SupportsIndex | str | Sequence[SupportsIndex | None] | None
 
 __version__ = "0.1.0"
 __all__ = ["GeError", "Model", "Summary", "TensorSpec", "__version__", "compile", "load"]
+_SUBMODULES = ("allocator", "error", "es", "ge_global", "graph", "offline_compile", "onnx_backend", "session", "utils")
 
 
 def compile(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | graph.Graph,
     input_shape: str | Mapping[str, Sequence[_Size]] | None = None,
     dynamic_dims: str | Sequence[Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
@@ -49,10 +57,10 @@ def compile(
     dynamic_image_size: str | Sequence[Sequence[int]] | None = None,
     state: Mapping[str, str] | None = None,
 ) -> Model:
-    """Compiles an ONNX model to native code. Raises GeError for any fault in the model or the options.
+    """Compiles an ONNX model or a GE graph to native code. Raises GeError for any fault in the model or the options.
 
     Args:
-        source: a path, the bytes of a file, or a ModelProto.
+        source: the path or the bytes of an .onnx or .air file, a ModelProto, or a `ge.graph.Graph`.
         input_shape: as in "x:8~20,3,5,-1;y:4" or {"x": ((8, 20), 3, 5, -1), "y": (4,)}. A range includes both ends,
             and -1 is any size. Inputs that are not listed keep the shapes that the model declares.
         dynamic_dims: 2 to 100 gears, as in "1,16;8,128", each with one number for every -1 of `input_shape`.
@@ -89,6 +97,6 @@ def compile(
 if not TYPE_CHECKING:  # or else type checkers would accept any name in this module
 
     def __getattr__(name: str) -> object:
-        if name == "onnx_backend":
-            return importlib.import_module("ge.onnx_backend")
+        if name in _SUBMODULES:
+            return importlib.import_module(f"ge.{name}")
         raise AttributeError(f"module 'ge' has no attribute {name!r}")

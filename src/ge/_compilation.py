@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
 from onnx import ModelProto
 
 from ge._files import is_compiled
 from ge._options import Options
 from ge._progress import terminal_progress
+from ge.graph import Graph as GraphHandle
 from gecore import cache
 from gecore.compiler import Progress, compile_graphs
 from gecore.errors import GeError
 from gecore.frontends import onnx
+from gecore.frontends.air import reader as air_reader
+from gecore.frontends.air import writer as air_writer
+from gecore.frontends.built.translation import declared_inputs, translate
 from gecore.frontends.input_shapes import apply_input_shapes
 from gecore.frontends.onnx.digest import read_with_digest
 from gecore.frontends.onnx.files import Source
@@ -25,17 +30,31 @@ def compile_source(source: object, options: Options, use_cache: bool) -> Model:
     """What `ge.compile` does, once its options are checked."""
     try:
         with terminal_progress() as progress:
-            source = check_source(source)
-            model, digest = read_with_digest(source) if use_cache else (onnx.read_model(source), None)
+            if (built := built_graph_in(source)) is not None:
+                digest = air_writer.digest(built) if use_cache else None
+                make_image = partial(_compile_built, built, options, progress)
+            else:
+                source = check_source(source)
+                model, digest = read_with_digest(source) if use_cache else (onnx.read_model(source), None)
+                make_image = partial(_compile, model, options, progress)
             if digest is None:
-                return Model.from_image(_compile(model, options, progress))
+                return Model.from_image(make_image())
             key = cache.key_of(digest, options.identity())
             if (compiled := cache.fetch(key)) is None:
-                compiled = Model.from_image(_compile(model, options, progress))
+                compiled = Model.from_image(make_image())
                 cache.store(key, compiled)
             return compiled
     except MemoryError:
         raise GeError("there is not enough memory to compile the model") from None
+
+
+def built_graph_in(source: object) -> Graph | None:
+    """The graph as built, if the source is a ge.graph.Graph or an .air."""
+    if isinstance(source, str | os.PathLike) and air_reader.is_air(os.fsdecode(source)):
+        return air_reader.read_file(os.fsdecode(source))
+    if isinstance(source, bytes | bytearray | memoryview) and air_reader.is_air(bytes(source)):
+        return air_reader.read_bytes(bytes(source))
+    return source._graph if isinstance(source, GraphHandle) else None
 
 
 def check_source(source: object) -> Source:
@@ -52,7 +71,10 @@ def check_source(source: object) -> Source:
             raise GeError("the data is already compiled (an .om): load it with ge.load")
     elif not isinstance(source, ModelProto):
         kind = f"{type(source).__module__}.{type(source).__qualname__}".removeprefix("builtins.")
-        raise GeError(f"cannot compile a {kind}: give an ONNX model, as a path, bytes or an onnx.ModelProto")
+        raise GeError(
+            f"cannot compile a {kind}: give an ONNX model or an .air, as a path or bytes, "
+            "an onnx.ModelProto or a ge.graph.Graph"
+        )
     return source
 
 
@@ -75,5 +97,26 @@ def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:
         reuse_memory=options.reuse_memory,
         streams=options.streams,
         state=options.state,
+        progress=progress,
+    )
+
+
+def _compile_built(built: Graph, options: Options, progress: Progress) -> Image:
+    """Variables that the graph writes become the model's state, and the others constants."""
+    declared, graphs, state = declared_inputs(built), [], {}
+    for gear in options.gears:
+        progress("reading the model", len(graphs), len(options.gears))
+        typed = translate(built, apply_input_shapes(gear, declared), options.constants, options.outputs)
+        state = typed.keep_variables_inside()
+        graphs.append(typed.graph)
+    if not typed.graph.outputs:
+        raise GeError(f"the graph '{built.name}' has no outputs")
+    return compile_graphs(
+        graphs,
+        options.target,
+        reuse_memory=options.reuse_memory,
+        streams=options.streams,
+        stream_labels=typed.stream_labels,
+        state=state | options.state,
         progress=progress,
     )

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from gecore.ir.built import GraphNotes, NodeNotes
 from gecore.ir.dtypes import Array, DType
 from gecore.ir.symbolic import Dim, Expr, Symbol, symbols_of
 from gecore.ir.types import Shape, TensorType
@@ -148,7 +149,7 @@ class Node:
     keep that name, so that messages and profiles can speak of what the user wrote.
     """
 
-    __slots__ = ("attrs", "graph", "inputs", "name", "next", "op", "outputs", "previous")
+    __slots__ = ("_notes", "attrs", "graph", "inputs", "name", "next", "op", "outputs", "previous")
 
     def __init__(
         self,
@@ -162,11 +163,19 @@ class Node:
         self.name = name
         self.attrs = dict(attrs or {})
         self.graph: Graph | None = None
+        self._notes: NodeNotes | None = None
         self.previous = self.next = self
         self.outputs = [Value(declared, producer=self) for declared in output_types]
         self.inputs: list[Value | None] = []
         for value in inputs:
             self.append_input(value)
+
+    @property
+    def notes(self) -> NodeNotes:
+        """The descriptors and control edges that a node has only as built."""
+        if self._notes is None:
+            self._notes = NodeNotes()
+        return self._notes
 
     @property
     def output(self) -> Value:
@@ -234,12 +243,15 @@ def _leaves(items: Iterable[object]) -> Iterator[object]:
             yield item
 
 
+Relation = Literal["==", "!=", "<="]
+
+
 @dataclass(frozen=True)
 class Requirement:
     """A relation between dimensions that could not be proved, and so is checked when the model runs."""
 
     left: Dim
-    relation: Literal["==", "<="]
+    relation: Relation
     right: Dim
     reason: str
 
@@ -257,6 +269,7 @@ class Graph:
         self.inputs: list[Value] = []
         self.defaults: dict[str, Array] = {}  # for the inputs that a caller may leave out
         self.output_names: list[str] = []
+        self.notes = GraphNotes()  # only as built
         self.requirements: dict[tuple[Dim, str, Dim], Requirement] = {}
         # Closes the ring of nodes and reads the outputs, so that being an output counts as a use.
         self.end = Node("NetOutput", [])

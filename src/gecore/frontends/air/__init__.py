@@ -1,0 +1,1 @@
+"""GE's .air files: a graph as built, encoded as its protobuf message ModelDef."""

@@ -1,0 +1,99 @@
+"""Formats: GE keeps them on descriptors, and typed graphs in the attributes of the operators that they matter to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gecore.errors import GeError
+from gecore.frontends.built.editing import descriptor_of
+from gecore.frontends.built.prototypes import CONSTANT_OPERATORS, Prototype
+from gecore.ir.built import Descriptor, TensorData
+from gecore.ir.ge_enums import Format
+from gecore.ir.graph import Node, Value
+
+_PLAIN = ("NCHW", "NHWC", "NCDHW", "NDHWC", "HWCN", "DHWCN")
+# After these an axis may mean something else, although the rank is the same.
+_REARRANGING = ("Transpose", "Reshape", "Einsum", "Gather", "MatMul", "BatchMatMul", "Reduce", "Shape", "Bitcast")
+# These take the layout of x from its descriptor, although they may have a `data_format` too.
+_BY_DESCRIPTOR = ("Conv", "DepthwiseConv", "Resize", "InstanceNorm", "GlobalAveragePool", "PRelu")
+
+
+class Formats:
+    """The formats of a graph's values: as described, or else handed on from an input of the same rank."""
+
+    def __init__(self) -> None:
+        self._inherited: dict[Value, str] = {}
+
+    def of(self, built: Value) -> Format:
+        return Format[f"FORMAT_{_described(built) or self._inherited.get(built, 'ND')}"]
+
+    def attributes(self, node: Node, prototype: Prototype, typed: Sequence[Value | None]) -> dict[str, Any]:
+        """The attributes that the formats around a node decide. `typed` has a value for each of its ports."""
+        declared = {attribute.name: attribute.default for attribute in prototype.attributes}
+        ports = {port.name: group[0] for port, group in zip(prototype.inputs, prototype.input_ports(node)) if group}
+        if not node.op.startswith(_BY_DESCRIPTOR) or "data_format" not in declared or "x" not in ports:
+            return {}
+        built, x = node.inputs[ports["x"]], typed[ports["x"]]
+        if built is None or x is None:
+            return {}
+        choices = [
+            _at_port(node, ports["x"]),
+            node.attrs.get("data_format"),
+            _name(node.notes.outputs[0].descriptor) if node.outputs else None,
+            self._inherited.get(built),
+        ]
+        layout = next(filter(None, choices), None)
+        attrs = {"data_format": layout} if layout else {}
+        if "filter_format" in declared and "filter" in ports and (w := typed[ports["filter"]]):
+            given = node.attrs.get("filter_format") or _at_port(node, ports["filter"])
+            likely = _likely_filter_format(node, layout or declared["data_format"], x, w)
+            attrs["filter_format"] = given or likely or declared["filter_format"]
+        return attrs
+
+    def hand_on(self, node: Node, attrs: Mapping[str, Any], typed: Sequence[Value | None], y: Sequence[Value]) -> None:
+        """Note the formats of a node's outputs."""
+        if node.op.startswith(_REARRANGING):
+            return
+        stated = attrs.get("dst_format") or (attrs.get("data_format") if node.op.startswith("Conv") else None)
+        for built, result in zip(node.outputs, y):
+            around = (self.of(a) for a, b in zip(node.inputs, typed) if a and b and b.rank == result.rank)
+            names = (each.name.removeprefix("FORMAT_") for each in around)
+            name = stated or next((name for name in names if name in _PLAIN), None)
+            if f"FORMAT_{name}" in Format.__members__:
+                self._inherited[built] = str(name)
+
+    def pass_into(self, inner: Value, outer: Value) -> None:
+        """A subgraph's input has the format of its argument."""
+        if name := _described(outer) or self._inherited.get(outer):
+            self._inherited[inner] = name
+
+
+def _name(descriptor: Descriptor) -> str | None:
+    for format in (descriptor.format, descriptor.origin_format):
+        if format not in (Format.FORMAT_ND, Format.FORMAT_RESERVED):
+            return format.name.removeprefix("FORMAT_")
+    return None
+
+
+def _described(built: Value) -> str | None:
+    node = built.producer
+    value = node.attrs.get("value") if node and node.op in CONSTANT_OPERATORS else None
+    return _name(descriptor_of(built)) or (_name(value.descriptor) if isinstance(value, TensorData) else None)
+
+
+def _at_port(node: Node, port: int) -> str | None:
+    built = node.inputs[port]
+    name = _name(node.notes.inputs[port].descriptor) or (_described(built) if built else None)
+    if name and name not in _PLAIN:
+        raise GeError(f"input {port} has the format {name}: convert it to a plain one with TransData first")
+    return name
+
+
+def _likely_filter_format(node: Node, layout: str, x: Value, w: Value) -> str | None:
+    """A filter of no format has its channels first if x has, unless only the other way round fits x."""
+    if not layout.startswith("NC") or not x.rank == w.rank == len(layout) or node.op.startswith("Depthwise"):
+        return None
+    groups = node.attrs.get("groups", 1)
+    first, last = (w.shape[0], w.shape[-1]) if "Transpose" in node.op else (w.shape[1] * groups, w.shape[-2] * groups)
+    return None if last == x.shape[1] != first else layout
