@@ -3,7 +3,7 @@ import pytest
 
 from gecore.errors import GeError
 from gecore.ops.declaration import NeedsConstant
-from onnx_text import Case, floats, graph_of, proto_of
+from onnx_text import Case, compiled, floats, graph_of, proto_of
 
 
 def test_branches_keep_the_sizes_that_they_agree_on():
@@ -70,6 +70,30 @@ def test_a_known_condition_leaves_only_its_branch(size):
 def test_branches_of_different_ranks_are_refused():
     with pytest.raises(GeError, match=r"'If_y'.*output 0 is f32\[2, n\] in else_branch but f32\[2\].*input_shape"):
         graph_of(proto_of(GUARDED.replace("SIZE", "n")))
+
+
+SQUEEZED_END = """(float[2, n] whole) => (float[] y) {
+    start = Constant<value = int64[1] {START}>()
+    end = Constant<value = int64[1] {9223372036854775807}>()
+    one = Constant<value = int64[1] {1}>()
+    x = Slice(whole, start, end, one)
+    length = Shape<start = 1>(x)
+    is_one = Equal(length, one)
+    y = If(is_one) <
+        then_branch = yes () => (float[] a) { a = Squeeze(x, one) },
+        else_branch = no () => (float[] a) { a = Identity(x) }>
+}"""
+
+
+def test_a_branch_that_only_an_empty_tensor_takes_becomes_a_requirement():
+    case = Case(SQUEEZED_END.replace("START", "-1"))
+    for size in (1, 5):
+        x = floats(2, size)
+        case.check(x, expected=[x[:, -1]])
+    with pytest.raises(GeError, match="'If_y'.*empty tensor"):
+        compiled(case.graph).run([floats(2, 0)])
+    with pytest.raises(GeError, match="rank and element type must be known"):
+        graph_of(proto_of(SQUEEZED_END.replace("START", "-2")))
 
 
 RESHAPING = """(bool c, float[SIZE] x, int64[1] unused) => (float[] y) {

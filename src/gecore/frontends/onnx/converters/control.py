@@ -15,9 +15,11 @@ from gecore.errors import GeError
 from gecore.frontends.onnx.registry import Site, constant, converts, same_name
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Level, Value
+from gecore.ir.symbolic import Dim, Symbol, substitute, symbols_of
 from gecore.ir.types import TensorType
 from gecore.ops.arrays import axis_of, check_length, check_rank
 from gecore.ops.control import If
+from gecore.ops.declaration import require
 from gecore.ops.onnx.control import BatchedScan, Loop, Scan
 from gecore.ops.onnx.detection import NonMaxSuppression
 from gecore.ops.onnx.recurrent import GRU, LSTM, RNN
@@ -39,17 +41,44 @@ def _if(cond: Value, *, then_branch: GraphProto, else_branch: GraphProto, site: 
             raise GeError(f"the branch '{graph.name}' must have no inputs and {len(site.wanted)} outputs")
         return site.scope.convert_graph(graph, {}, [graph.output[place].name for place in places])
 
-    results: Sequence[Value]
-    if cond.constant is not None and cond.constant.size == 1:
-        results = convert(then_branch if cond.constant.item() else else_branch)
-    else:
+    def convert_both() -> Sequence[Value]:
         functions = {"then_branch": partial(convert, then_branch), "else_branch": partial(convert, else_branch)}
         (then_graph, else_graph), captured = trace_branches(functions, Level.TYPED)
         # To GE's If, a vector that holds one False is true.
         scalar = Reshape(cond, constant([])) if cond.rank else cond
-        results = If(scalar, captured, then_branch=then_graph, else_branch=else_graph)
+        return If(scalar, captured, then_branch=then_graph, else_branch=else_graph)
+
+    results: Sequence[Value]
+    if cond.constant is not None and cond.constant.size == 1:
+        results = convert(then_branch if cond.constant.item() else else_branch)
+    else:
+        try:
+            results = convert_both()
+        except GeError:
+            if (sizes := _equal_unless_empty(cond)) is None:
+                raise
+            require(sizes[0], "==", sizes[1], "the branch for an empty tensor cannot be compiled with the other")
+            results = convert(then_branch)
     found = dict(zip(places, results, strict=True))
     return [found.get(place) for place in range(len(site.wanted))]
+
+
+def _equal_unless_empty(cond: Value) -> tuple[Dim, Dim] | None:
+    """The two sizes that a condition compares, if they are equal whenever no open size is 0.
+
+    PyTorch exports `x[:, -1:].squeeze(1)` as a branch on whether `min(n, 1)` is 1.
+    """
+    node = cond.producer
+    while node is not None and node.op == "Cast":
+        node = node.operands[0].producer
+    if node is None or node.op != "Equal" or cond.type.size != 1 or not node.operands[0].dtype.is_integer:
+        return None
+    a, b = (x.known for x in node.operands)
+    if a is None or b is None:
+        return None
+    difference = a.item() - b.item()
+    filled = {s: Symbol(s.name, 1, s.hi).dim for s in symbols_of(difference) if s.lo == 0 < s.hi}
+    return (a.item(), b.item()) if substitute(difference, filled) == 0 else None
 
 
 def _convert_body(body: GraphProto, site: Site, *inputs: Value) -> list[Value]:
