@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-random bench-techniques test-conformance test-install lint bench examples clean
+.PHONY: help demo test test-random test-models bench-techniques test-conformance test-install lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -22,6 +22,9 @@ test-conformance: $(VENV)/installed-test ## Run only ONNX's node tests, and list
 
 test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `make test` does
 	@GE_RANDOM_SCALE=20 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/compiled $(ARGS)
+
+test-models: $(VENV)/installed-bench ## Export many architectures and compare with ONNX Runtime; ARGS go to sweep_models.py
+	$(BIN)/python benchmarks/sweep_models.py $(ARGS)
 
 test-install: prerequisites ## Install a wheel, and the last commit by its git URL, and run each
 	@PYTHON=$(PYTHON) tests/check_install.sh
