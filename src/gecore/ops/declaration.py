@@ -17,14 +17,14 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from gecore.errors import GeError
 from gecore.ir import symbolic
 from gecore.ir.dtypes import Array
-from gecore.ir.graph import PRIMITIVE_DOMAIN, Graph, Node, Operand, Requirement, Value, building
+from gecore.ir.graph import PRIMITIVE_DOMAIN, Graph, Node, Operand, Relation, Requirement, Value, building
 from gecore.ir.symbolic import Dim, Expr, Symbol
 from gecore.ir.types import TensorType
 
@@ -97,11 +97,16 @@ def builder() -> Builder:
     return cast(Builder, building.get())
 
 
-def require(left: Dim, relation: Literal["==", "<="], right: Dim, reason: str) -> None:
+def require(left: Dim, relation: Relation, right: Dim, reason: str) -> None:
     """Demand a relation between dimensions: now if it can be decided, and otherwise when the model runs."""
-    if left == right or (relation == "<=" and symbolic.at_most(left, right)):
+    if relation == "!=":
+        if symbolic.differ(left, right):
+            return
+        if left == right:
+            raise GeError(reason)
+    elif left == right or (relation == "<=" and symbolic.at_most(left, right)):
         return
-    if symbolic.below(right, left) or (relation == "==" and symbolic.below(left, right)):
+    elif symbolic.below(right, left) or (relation == "==" and symbolic.below(left, right)):
         raise GeError(f"{reason}: {left} {'is not' if relation == '==' else 'is more than'} {right}")
     active = builder()
     where = f"node '{active.name}': " if active.name else ""
@@ -281,7 +286,7 @@ class Primitive(Operator[P, R]):
                     return np.asarray(self.reference(*self.arguments(arrays), **attrs))
                 except GeError:
                     return None  # a bad index is reported if the node ever runs
-        if self.on_dims is None or any(value.dtype.is_float for value in inputs):
+        if self.on_dims is None or any(value.dtype.is_float or value.dtype.is_coded for value in inputs):
             return None
         result = self.on_dims(*self.arguments([array.astype(object) for array in arrays]), **attrs)
         if result is None:

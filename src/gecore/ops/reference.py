@@ -127,5 +127,5 @@ def _check_requirements(graph: Graph, sizes: Sizes, new: frozenset[Symbol]) -> N
     for need in graph.requirements.values():
         if need.symbols & new and need.symbols <= sizes.keys():
             left, right = evaluate(need.left, sizes), evaluate(need.right, sizes)
-            if left > right or (need.relation == "==" and left != right):
+            if not {"==": left == right, "!=": left != right, "<=": left <= right}[need.relation]:
                 raise GeError(f"{need.reason}: {need.left} is {left} and {need.right} is {right}")

@@ -250,9 +250,12 @@ def Squeeze(x: Value, *, axis: Sequence[int] = ()) -> Value:
     for place, size in enumerate(x.shape):
         if place in axes:
             require(size, "==", 1, f"cannot squeeze axis {place} of {x.type}")
-        elif not axis and not symbolic.differ(size, 1):
-            reason = f"the rank would change when {size} is 1, so list the axes to squeeze"
-            require(1, "<=", symbolic.maximum(size - 1, 1 - size), reason)
+        elif not axis:
+            reason = (
+                f"without axes, Squeeze keeps axis {place}, whose size was open at compile time. "
+                "To drop it, list the axes to squeeze or compile with a fixed input shape"
+            )
+            require(size, "!=", 1, reason)
     return without_axes(x, axes)
 
 

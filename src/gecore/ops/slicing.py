@@ -73,7 +73,7 @@ def _computed_span(extent: Dim, bounds: Sequence[_Bound]) -> tuple[Dim, Dim, Dim
     size = (p.maximum(length, 0) + p.abs_(step) - 1) / p.abs_(step)
     longest = symbolic.bounds(extent)[1]
     (stride,) = dims_of(step, "the step", -DIM_LIMIT)
-    require(1, "<=", maximum(stride, -stride), "the step of a slice cannot be 0")
+    require(stride, "!=", 0, "the step of a slice cannot be 0")
     return dims_of(begin, "the start", -1, longest)[0], dims_of(size, "the size", 0, longest)[0], stride
 
 
