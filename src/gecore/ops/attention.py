@@ -8,7 +8,7 @@ import math
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Operand, Value
-from gecore.ir.symbolic import Dim
+from gecore.ir.symbolic import Dim, maximum
 from gecore.ops import primitives as p
 from gecore.ops.arrays import (
     along,
@@ -40,12 +40,11 @@ _COMPRESSED_MASK = (2048, 2048)
 _NO_LIMIT = 214748647
 
 
-def _by_head(x: Value, layout: str, heads: int, role: str) -> Value:
+def _by_head(x: Value, layout: str, heads: Dim, role: str) -> Value:
     """x as [batch, heads, sequence, depth]."""
     check_rank(x, f"{role} in the layout {layout}", len(layout), len(layout))
     reason = f"{role} is {x.type}, which does not make {heads} heads in the layout {layout}"
-    if heads < 1:
-        raise GeError(reason)
+    require(1, "<=", heads, reason)
     if layout.endswith("H"):
         require(x.shape[-1] % heads, "==", 0, reason)
         x = reshape(x, (*x.shape[:-1], heads, x.shape[-1] // heads))
@@ -228,11 +227,11 @@ def FlashAttentionScore(
     check_choice("input_layout", input_layout, ("BSH", "SBH", "BNSD", "BSND"))
     q = _by_head(query, input_layout, head_num, "query")
     check_rank(key, f"key in the layout {input_layout}", len(input_layout), len(input_layout))
-    if key.shape == query.shape or q.shape[3] == 0:
-        found: Dim = head_num
-    else:
-        found = key.shape[input_layout.index("N")] if "N" in input_layout else key.shape[2] // q.shape[3]
-    shared = found if isinstance(found, int) else head_num  # an open size must turn out to be the query's
+    shared: Dim = head_num
+    if "N" in input_layout:
+        shared = key.shape[input_layout.index("N")]
+    elif key.shape[2] != query.shape[2]:
+        shared = key.shape[2] // maximum(q.shape[3], 1)
     k, v = _by_head(key, input_layout, shared, "key"), _by_head(value, input_layout, shared, "value")
     scores = _grouped_product(q, move_axis(k, 2, 3))
     if pse_type == 1:

@@ -26,7 +26,6 @@ from gecore.ops.arrays import (
     refuse,
     reshape,
     slice_axis,
-    static_size,
     transpose,
 )
 from gecore.ops.declaration import operator, require
@@ -52,7 +51,8 @@ def _joined(x: Value, axis: int, size: int) -> Value:
     if size == -1:
         return joined
     reason = f"the result's size {size} does not fit {count} blocks of {width}"
-    require(ceil_div(size, static_size(width, "the size of a block")), "==", count, reason)
+    require(size, "<=", count * width, reason)
+    require((count - 1) * width + 1, "<=", size, reason)
     return slice_axis(joined, axis, 0, size)
 
 

@@ -10,14 +10,21 @@ from gecore.ops.arithmetic import is_nan
 from gecore.ops.arrays import (
     axis_of,
     cast,
+    check_rank,
     flattened,
     full,
     int_of,
+    move_axis,
+    pad_axis,
+    pick,
     places,
     reduce,
+    reshape,
     scalar_of,
     slice_axis,
     stack,
+    static_size,
+    take,
     without_axes,
 )
 from gecore.ops.declaration import operator, require
@@ -43,6 +50,30 @@ def true_places(mask: Value) -> Value:
     return slice_axis(found, 0, 0, count)
 
 
+def distinct(x: Value, axis: int, in_order: bool) -> tuple[Value, Value, Value, Value]:
+    """The distinct slices along an axis, where each first comes, which of them each of x's is, and their counts.
+
+    They are sorted if `in_order`, and otherwise come as they are first seen.
+    """
+    total, slices = x.shape[axis], move_axis(x, axis, 0)
+    width = static_size(symbolic.product(slices.shape[1:]), "the size of a slice")
+    rows, order = reshape(slices, (total, width)), p.iota(size=total)
+    for column in reversed(range(width)):  # stable sorts, so the first column decides first
+        order = take(order, p.argsort(take(pick(rows, 1, column), order, 0), axis=0, descending=False), 0)
+    rows = take(rows, order, 0)
+    same = p.eq(rows, slice_axis(pad_axis(rows, 0, 1, 0), 0, 0, total))
+    is_first = ~flattened(reduce(same, "min", [1])) | p.eq(p.iota(size=total), 0)
+    starts, group = true_places(is_first), p.scan(cast(is_first, DType.I64), reducer="add", axis=0) - 1
+    firsts = take(order, starts, 0)
+    inverse = p.scatter(full([total], 0, DType.I64), group, [order], axes=[0], reducer="set")
+    counts = p.scatter(full(starts.shape, 0, DType.I64), full([total], 1, DType.I64), [group], axes=[0], reducer="add")
+    if not in_order:
+        by_first = p.argsort(firsts, axis=0, descending=False)
+        firsts, counts = take(firsts, by_first, 0), take(counts, by_first, 0)
+        inverse = take(p.argsort(by_first, axis=0, descending=False), inverse, 0)
+    return take(x, firsts, axis), firsts, inverse, counts
+
+
 @operator()
 def ArgMaxV2(x: Value, dimension: Value, *, dtype: DType = DType.I64) -> Value:
     """The first place of the maximum along an axis, which is dropped."""
@@ -64,8 +95,17 @@ def TopK(x: Value, k: Value, *, sorted: bool = True, largest: bool = True, dim: 
     (count,) = dims_of(scalar_of(k, "k"), "k", 0, symbolic.bounds(x.shape[axis])[1])
     require(0, "<=", count, "k cannot be negative")
     require(count, "<=", x.shape[axis], f"k must fit axis {axis} of {x.type}")
-    indices = slice_axis(p.argsort(x, axis=axis, descending=bool(largest)), axis, 0, count)
+    indices = p.argsort(x, axis=axis, descending=bool(largest), count=count)
     return p.gather(x, [indices], axes=[axis]), cast(indices, DType.I32)
+
+
+@operator("values indices")
+def TopKV2(
+    x: Value, k: Value, *, sorted: bool = True, dim: int = -1, largest: bool = True, indices_dtype: DType = DType.I32
+) -> tuple[Value, Value]:
+    """TopK, with a choice of the places' type."""
+    values, indices = TopK(x, k, sorted=sorted, largest=largest, dim=dim)
+    return values, cast(indices, indices_dtype)
 
 
 @operator()
@@ -79,3 +119,17 @@ def NonZero(x: Value, *, transpose: bool = False, dtype: DType = DType.I64) -> V
         coordinates.append(p.rem(found, size))
         found = found / size
     return cast(stack([found, *reversed(coordinates)], 0 if transpose else 1), dtype)
+
+
+@operator()
+def Where(x: Value) -> Value:
+    """The int64 coordinates [count, rank] of the elements that are not zero."""
+    return NonZero(x)
+
+
+@operator("y idx")
+def Unique(x: Value, *, out_idx: DType = DType.I32) -> tuple[Value, Value]:
+    """The distinct elements of a vector as they are first seen, and which of them each of x's is."""
+    check_rank(x, "x", 1, 1)
+    y, _, inverse, _ = distinct(x, 0, in_order=False)
+    return y, cast(inverse, out_idx)

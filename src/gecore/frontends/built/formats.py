@@ -11,12 +11,13 @@ from gecore.frontends.built.prototypes import CONSTANT_OPERATORS, Prototype
 from gecore.ir.built import Descriptor, TensorData
 from gecore.ir.ge_enums import Format
 from gecore.ir.graph import Node, Value
+from gecore.ops.formats import BLOCKED
 
 _PLAIN = ("NCHW", "NHWC", "NCDHW", "NDHWC", "HWCN", "DHWCN")
 # After these an axis may mean something else, although the rank is the same.
 _REARRANGING = ("Transpose", "Reshape", "Einsum", "Gather", "MatMul", "BatchMatMul", "Reduce", "Shape", "Bitcast")
 # These take the layout of x from its descriptor, although they may have a `data_format` too.
-_BY_DESCRIPTOR = ("Conv", "DepthwiseConv", "Resize", "InstanceNorm", "GlobalAveragePool", "PRelu")
+_BY_DESCRIPTOR = ("Conv", "DepthwiseConv", "Resize", "InstanceNorm", "GlobalAveragePool", "PRelu", "AscendDequant")
 
 
 class Formats:
@@ -24,12 +25,15 @@ class Formats:
 
     def __init__(self) -> None:
         self._inherited: dict[Value, str] = {}
+        self._origins: dict[Value, tuple[str, tuple[int, ...]]] = {}  # what a blocked value was made from
 
     def of(self, built: Value) -> Format:
         return Format[f"FORMAT_{_described(built) or self._inherited.get(built, 'ND')}"]
 
     def attributes(self, node: Node, prototype: Prototype, typed: Sequence[Value | None]) -> dict[str, Any]:
         """The attributes that the formats around a node decide. `typed` has a value for each of its ports."""
+        if node.op == "TransData":
+            return self._unpadded_shape(node)
         declared = {attribute.name: attribute.default for attribute in prototype.attributes}
         ports = {port.name: group[0] for port, group in zip(prototype.inputs, prototype.input_ports(node)) if group}
         if not node.op.startswith(_BY_DESCRIPTOR) or "data_format" not in declared or "x" not in ports:
@@ -42,6 +46,7 @@ class Formats:
             node.attrs.get("data_format"),
             _name(node.notes.outputs[0].descriptor) if node.outputs else None,
             self._inherited.get(built),
+            "ND" if node.op == "InstanceNorm" else None,  # its channels are then axis 1, whatever its default says
         ]
         layout = next(filter(None, choices), None)
         attrs = {"data_format": layout} if layout else {}
@@ -51,10 +56,28 @@ class Formats:
             attrs["filter_format"] = given or likely or declared["filter_format"]
         return attrs
 
+    def _unpadded_shape(self, node: Node) -> dict[str, Any]:
+        """For TransData out of a blocked format: the shape on its output, or else the one that its input came from."""
+        source = node.inputs[0] if node.inputs else None
+        if node.attrs.get("src_format") not in BLOCKED or "dst_shape" in node.attrs or not (source and node.outputs):
+            return {}
+        if (result := node.notes.outputs[0].descriptor).has_rank:
+            return {"dst_shape": result.shape}
+        described, wanted = descriptor_of(source), str(node.attrs.get("dst_format"))
+        origin = described.origin_format.name.removeprefix("FORMAT_"), described.origin_shape
+        layout, shape = self._origins.get(source, origin)
+        if layout == wanted:
+            return {"dst_shape": shape}
+        is_permuted = sorted(layout) == sorted(wanted) and len(shape) == len(layout)
+        return {"dst_shape": tuple(shape[layout.index(letter)] for letter in wanted)} if is_permuted else {}
+
     def hand_on(self, node: Node, attrs: Mapping[str, Any], typed: Sequence[Value | None], y: Sequence[Value]) -> None:
         """Note the formats of a node's outputs."""
         if node.op.startswith(_REARRANGING):
             return
+        if node.op == "TransData" and attrs["dst_format"] in BLOCKED and node.outputs and (x := typed[0]):
+            sizes = tuple(size if isinstance(size, int) else -1 for size in x.shape)
+            self._origins[node.outputs[0]] = attrs["src_format"], sizes
         stated = attrs.get("dst_format") or (attrs.get("data_format") if node.op.startswith("Conv") else None)
         for built, result in zip(node.outputs, y):
             around = (self.of(a) for a, b in zip(node.inputs, typed) if a and b and b.rank == result.rank)

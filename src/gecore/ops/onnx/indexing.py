@@ -24,16 +24,11 @@ from gecore.ops.arrays import (
     conform,
     flattened,
     full,
-    move_axis,
-    pad_axis,
     per_channel,
-    pick,
     places,
-    reduce,
     reshape,
     scalar_of,
     slice_axis,
-    static_size,
     take,
     transpose,
     without_axes,
@@ -41,7 +36,7 @@ from gecore.ops.arrays import (
 from gecore.ops.declaration import operator, require
 from gecore.ops.indexing import gather_nd, scatter_nd, triangle
 from gecore.ops.known import dims_of, ints_of
-from gecore.ops.searching import place_of_extreme, true_places
+from gecore.ops.searching import distinct, place_of_extreme, true_places
 from gecore.ops.slicing import pad, split
 
 
@@ -177,23 +172,7 @@ def Unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value
     Also where each first comes, which of them each of x's is, and how often each comes.
     """
     x, axis = (flattened(x), 0) if axis is None else (x, axis_of(axis, x.rank))
-    total, slices = x.shape[axis], move_axis(x, axis, 0)
-    width = static_size(symbolic.product(slices.shape[1:]), "the size of a slice")
-    rows, order = reshape(slices, (total, width)), p.iota(size=total)
-    for column in reversed(range(width)):  # stable sorts, so the first column decides first
-        order = take(order, p.argsort(take(pick(rows, 1, column), order, 0), axis=0, descending=False), 0)
-    rows = take(rows, order, 0)
-    same = p.eq(rows, slice_axis(pad_axis(rows, 0, 1, 0), 0, 0, total))
-    is_first = ~flattened(reduce(same, "min", [1])) | p.eq(p.iota(size=total), 0)
-    starts, group = true_places(is_first), p.scan(cast(is_first, DType.I64), reducer="add", axis=0) - 1
-    firsts = take(order, starts, 0)
-    inverse = p.scatter(full([total], 0, DType.I64), group, [order], axes=[0], reducer="set")
-    counts = p.scatter(full(starts.shape, 0, DType.I64), full([total], 1, DType.I64), [group], axes=[0], reducer="add")
-    if not sorted:
-        by_first = p.argsort(firsts, axis=0, descending=False)
-        firsts, counts = take(firsts, by_first, 0), take(counts, by_first, 0)
-        inverse = take(p.argsort(by_first, axis=0, descending=False), inverse, 0)
-    return take(x, firsts, axis), firsts, inverse, counts
+    return distinct(x, axis, in_order=bool(sorted))
 
 
 @operator(domain="onnx")
