@@ -170,6 +170,12 @@ _TABLE = [
 ]
 OPTIONS = {option.key: option for option in _TABLE}
 FLAGS = {option.flag: option for option in _TABLE if option.flag}
+# Several ways to say one thing: giving one of them overrides all that are inherited.
+_RIVALS = [
+    {"ge.exec.precision_mode", "ge.exec.precision_mode_v2"},
+    {"input_shape", "input_shape_range", "ge.inputShape"},
+    {"ge.dynamicDims", "ge.dynamicBatchSize", "ge.dynamicImageSize"},
+]
 
 
 @dataclass(frozen=True)
@@ -221,15 +227,20 @@ class GeOptions:
         return types
 
 
-def interpret(options: Mapping[str, str], *, warn: bool = True, as_flags: bool = False) -> GeOptions:
+def interpret(
+    options: Mapping[str, str], *, inherited: Mapping[str, str] | None = None, warn: bool = True, as_flags: bool = False
+) -> GeOptions:
     """Check options, warn of each that has no effect, and put the others into one form.
 
-    `warn=False` is for options that have been through here before, as when a session's are merged with a graph's.
+    `inherited` are those of a wider level, which these override. They have been through here before, and earn no second
+    warning; with `warn=False`, nothing does.
     With `as_flags`, messages use atc's spelling.
     """
     if not isinstance(options, Mapping) or not all(isinstance(x, str) for pair in options.items() for x in pair):
         raise TypeError("options must be a dict from strings to strings")
-    given = _Given(options, as_flags)
+    overridden = {*options, *(key for rivals in _RIVALS if not rivals.isdisjoint(options) for key in rivals)}
+    kept = {key: value for key, value in (inherited or {}).items() if key not in overridden}
+    given = _Given({**kept, **options}, as_flags)
     gear_options = [given.get(f"ge.dynamic{key}") for key in ("Dims", "BatchSize", "ImageSize")]
     shapes = given.get("input_shape_range") or given.get("input_shape") or given.get("ge.inputShape")
     cpu = given.get("ge.host_env_cpu") or platform.machine()
@@ -247,8 +258,9 @@ def interpret(options: Mapping[str, str], *, warn: bool = True, as_flags: bool =
         reuse_memory=given.get("ge.exec.disableReuseMemory") != "1",
         debug=DebugOptions(disabled=_disabled(given)),
     )
-    for message in given.warnings if warn else ():
-        warnings.warn(message, stacklevel=_caller_level())
+    for key, message in given.warnings if warn else ():
+        if key not in kept:
+            warnings.warn(message, stacklevel=_caller_level())
     return result
 
 
@@ -265,7 +277,7 @@ class _Given:
     def __init__(self, options: Mapping[str, str], as_flags: bool) -> None:
         self._as_flags = as_flags
         self._values: dict[str, str] = {}
-        self.warnings: list[str] = []
+        self.warnings: list[tuple[str, str]] = []  # each with its key
         for key, value in options.items():
             if key not in OPTIONS:
                 hint = f": did you mean '{FLAGS[key].key}'?" if key in FLAGS else nearest(key, OPTIONS)
@@ -281,10 +293,10 @@ class _Given:
         if option.idle is None or value in option.honoured:
             self._values[option.key] = value
         else:
-            self.ignore(f"{self.name(option.key)}={value}", option.about)
+            self.ignore(option.key, f"={value}", option.about)
 
-    def ignore(self, what: str, why: str) -> None:
-        self.warnings.append(f"{what} has no effect: {why}")
+    def ignore(self, key: str, detail: str, why: str) -> None:
+        self.warnings.append((key, f"{self.name(key)}{detail} has no effect: {why}"))
 
     def name(self, key: str) -> str:
         return f"--{OPTIONS[key].flag}" if self._as_flags and OPTIONS[key].flag else key
@@ -309,7 +321,7 @@ def _lowering(given: _Given) -> Lowering | None:
     lowering = (_PRECISION_MODES | _PRECISION_MODES_V2).get(given.get(old) or given.get(new) or "origin")
     kept = given.parsed_file("keep_dtype", values.lines) or []
     if given.get(mixlist) and (lowering is None or lowering.others != "follow"):
-        given.ignore(given.name(mixlist), "the precision mode is not a mixed one")
+        given.ignore(mixlist, "", "the precision mode is not a mixed one")
     if lowering is None:
         return None
     white, black = lowering.white, lowering.black
@@ -331,12 +343,12 @@ def _disabled(given: _Given) -> frozenset[str]:
     enabled["control_flow"] = given.get("ge.oo.deadCodeElimination") != "false"
     in_file = given.parsed_file("ge.fusionSwitchFile", values.fusion_switches) or {}
     direct = given.parsed("ge.optimizationSwitch", lambda text: values.switches(values.entries(text))) or {}
-    for switches in (in_file, direct):
+    for key, switches in (("ge.fusionSwitchFile", in_file), ("ge.optimizationSwitch", direct)):
         if "ALL" in switches:
             enabled |= dict.fromkeys(_FUSIONS, switches["ALL"])
         enabled |= switches
-    for name in sorted(enabled.keys() - _SWITCHABLE - {"ALL"}):
-        given.ignore(f"the switch for {name}", "no rule or pass has that name")
+        if unknown := sorted(switches.keys() - _SWITCHABLE - {"ALL"}):
+            given.ignore(key, f" for {', '.join(unknown)}", "no rule or pass has such a name")
     return frozenset(name for name in _SWITCHABLE if not enabled.get(name, True))
 
 

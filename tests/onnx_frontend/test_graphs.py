@@ -46,7 +46,7 @@ def test_ranges_for_one_name_become_one_symbol():
     ("options", "message"),
     [
         ({"input_shapes": {"a": (1, 3)}}, r"input 'a'.* its rank is 3"),
-        ({"input_shapes": {"a": (1, 4, 1)}}, r"input 'a'.* axis 1 is fixed at 3"),
+        ({"constants": {"a": floats(1, 4, 1)}}, r"input 'a'.* axis 1 is fixed at 3"),
         ({"input_shapes": {"a": (-2, 3, 1)}}, "-2 is neither"),
         ({"input_shapes": {"c": (1,)}}, "names 'c', but the model's inputs are 'a', 'b'"),
         ({"constants": {"c": floats(1)}}, "constants names 'c'"),

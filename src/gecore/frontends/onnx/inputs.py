@@ -1,9 +1,9 @@
-"""The types of a model's inputs: what the file declares, narrowed by what the caller gives."""
+"""The types of a model's inputs: what the file declares, and what the caller gives instead."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -43,6 +43,11 @@ def overridable_inputs(model: Model) -> list[str]:
 def declared_dtype(value: onnx.ValueInfoProto) -> DType:
     """An input's element type."""
     kind = value.type.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        raise GeError(
+            f"the input '{value.name}' is of the kind {kind.removesuffix('_type')}, but compiled code takes only "
+            "tensors: run the model through ge.onnx_backend, or give it tensor inputs in that one's place"
+        )
     if kind != "tensor_type":
         found = f"is of the kind {kind.removesuffix('_type')}" if kind else "has no type"
         raise GeError(f"the input '{value.name}' {found}, but only tensors are supported")
@@ -79,7 +84,7 @@ def constant_for(value: onnx.ValueInfoProto, given: object) -> Array:
     raise GeError(f"the constant for '{value.name}' is {array.dtype}, and does not fit the input's type, {dtype}")
 
 
-def _check_given(name: str, declared: DeclaredShape | None, given: Sequence[Dim | None]) -> None:
+def _check_given(name: str, declared: DeclaredShape | None, given: Sequence[Dim | None], overrides: bool) -> None:
     def show(shape: Iterable[object]) -> str:
         return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
@@ -93,7 +98,7 @@ def _check_given(name: str, declared: DeclaredShape | None, given: Sequence[Dim 
     if len(declared) != len(given):
         raise GeError(f"{problem}: its rank is {len(declared)}")
     for axis, (old, new) in enumerate(zip(declared, given, strict=True)):
-        if isinstance(old, int) and new is not None and new != old:
+        if isinstance(old, int) and new is not None and new != old and not overrides:
             raise GeError(f"{problem}: axis {axis} is fixed at {old}")
 
 
@@ -104,15 +109,18 @@ def _one_symbol(name: str, symbols: Sequence[Symbol]) -> Dim:
     return Symbol(symbols[0].name, lo, hi).dim
 
 
-def resolve_shapes(declared: Mapping[str, DeclaredShape | None], given: GivenShapes) -> dict[str, Shape]:
+def resolve_shapes(
+    declared: Mapping[str, DeclaredShape | None], given: GivenShapes, overridden: Container[str] = ()
+) -> dict[str, Shape]:
     """Each input's shape, of sizes and bare symbols.
 
     What is given for a named dimension also holds wherever else that name is left open. Symbols given for
-    one name become one symbol, in the range that they share.
+    one name become one symbol, in the range that they share. Only for the inputs in `overridden` may a given size
+    replace a fixed one.
     """
     offers: dict[str, list[Dim]] = {}
     for name, shape in given.items():
-        _check_given(name, declared[name], shape)
+        _check_given(name, declared[name], shape, name in overridden)
         for old, new in zip(declared[name] or (), shape, strict=False):
             if isinstance(old, str) and new is not None:
                 offers.setdefault(old, []).append(new)
@@ -125,10 +133,10 @@ def resolve_shapes(declared: Mapping[str, DeclaredShape | None], given: GivenSha
             return new
         if isinstance(old, str):
             return _one_symbol(old, ranges[old]) if ranges.get(old) else offers.get(old, [Symbol(old).dim])[0]
-        if old is not None:
-            return old
         if new is not None:
             return new
+        if old is not None:
+            return old
         fresh = f"{owner}_{axis}"
         while fresh in taken:
             fresh += "_"

@@ -12,13 +12,14 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 import gecore.frontends.onnx.converters  # noqa: F401 (declares the converters)
 from gecore.errors import GeError
+from gecore.frontends.onnx.containers import Item, as_tensor
 from gecore.frontends.onnx.files import Model
 from gecore.frontends.onnx.ordering import initializers_of, name_of, names_read, running_order, subgraphs_of
 from gecore.frontends.onnx.registry import CONVERTERS, OLDEST_OPSET, Signature, Site, attribute_value, signature_of
 from gecore.frontends.onnx.tensors import CODES, TensorReader
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Value
-from gecore.ir.symbolic import Symbol
+from gecore.ir.symbolic import Dim, Symbol
 from gecore.ops.declaration import at_node, builder
 from gecore.ops.shapes import Const
 
@@ -52,11 +53,13 @@ class Scope:
     tensors: TensorReader
     functions: Mapping[FunctionKey, FunctionProto]
     opsets: Mapping[str, int]
-    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    values: ChainMap[str, Item] = field(default_factory=ChainMap)
     # Inside a function: the calls that led here, the name of the last one's node, and its attributes.
     calls: tuple[FunctionKey, ...] = ()
     caller: str = ""
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    # Each fixed size on an input's axis 0 that the caller has replaced, with its replacement.
+    new_batches: frozenset[tuple[int, Dim]] = frozenset()
 
     @staticmethod
     def of(model: Model) -> Scope:
@@ -65,8 +68,8 @@ class Scope:
         return Scope(TensorReader(model.path), functions, _opsets(model.proto.opset_import) or {"": 1})
 
     def convert_graph(
-        self, graph: GraphProto, bound: Mapping[str, Value], outputs: Sequence[str] | None = None
-    ) -> list[Value]:
+        self, graph: GraphProto, bound: Mapping[str, Item], outputs: Sequence[str] | None = None
+    ) -> list[Item]:
         """Add a graph's nodes in a child scope, and give its outputs.
 
         `bound` holds the graph's inputs. A subgraph that goes into a builder of its own also needs stand-ins
@@ -100,7 +103,7 @@ class Scope:
         label, opset = f"{domain}::{op_type}" if domain else op_type, self.opsets.get(domain, 0)
         signature = signature_of(domain, op_type, opset)
         if signature is None:
-            if domain and (domain, op_type) in CONVERTERS:
+            if (domain, op_type) in CONVERTERS and (domain or not onnx.defs.has(op_type)):
                 return None
             return f"{label} (not in opset {opset})" if (domain, op_type) in CONVERTERS else label
         if not domain and opset < OLDEST_OPSET:
@@ -115,9 +118,9 @@ class Scope:
         # The body of one of ONNX's own operators is nothing that the user wrote.
         return f"{self.caller}/{name_of(node)}" if self.calls[-1] in self.functions else self.caller
 
-    def _convert_nodes(self, nodes: Iterable[NodeProto], outputs: Sequence[str], read: set[str]) -> list[Value]:
+    def _convert_nodes(self, nodes: Iterable[NodeProto], outputs: Sequence[str], read: set[str]) -> list[Item]:
         # Exporters repeat NonZero for each use of a mask. As one node, all those uses share one symbolic size.
-        sized_by_data: dict[object, Sequence[Value | None]] = {}
+        sized_by_data: dict[object, Sequence[Item | None]] = {}
         for node in nodes:
             inputs, wanted = [self.values.get(name) for name in node.input], [name in read for name in node.output]
             key = None if node.attribute or _key(node) in self.functions else (_key(node), *inputs, *wanted)
@@ -130,10 +133,11 @@ class Scope:
             for name, value in zip(node.output, results, strict=False):
                 if name and value:
                     self.values[name] = value
+                if name and isinstance(value, Value):
                     value.name = value.name or ("" if self.calls else name)
         return [self.values[name] for name in outputs]
 
-    def _convert_node(self, node: NodeProto, inputs: list[Value | None], wanted: list[bool]) -> Sequence[Value | None]:
+    def _convert_node(self, node: NodeProto, inputs: list[Item | None], wanted: list[bool]) -> Sequence[Item | None]:
         key = domain, op_type, _ = _key(node)
         attributes = self._attributes(node)
         converter = CONVERTERS.get((domain, op_type))
@@ -150,7 +154,8 @@ class Scope:
             return converter(inputs, given, signature.defaults if signature else {}, Site(opset, wanted, self))
         assert signature is not None
         defaults = [a.default_value for a in signature.schema.attributes.values() if a.default_value.type]
-        body = _schema_body(signature, opset, node, inputs, attributes)
+        tensors = [None if x is None else as_tensor(x, f"its input {place}") for place, x in enumerate(inputs)]
+        body = _schema_body(signature, opset, node, tensors, attributes)
         return self._call(body, key, inputs, [*defaults, *attributes], wanted)
 
     def _attributes(self, node: NodeProto) -> list[AttributeProto]:
@@ -169,16 +174,17 @@ class Scope:
         self, function: FunctionProto, key: FunctionKey, caller: str, arguments: Mapping[str, AttributeProto]
     ) -> Scope:
         opsets = {**self.opsets, **_opsets(function.opset_import)}
-        return Scope(self.tensors, self.functions, opsets, ChainMap(), (*self.calls, key), caller, arguments)
+        calls = (*self.calls, key)
+        return replace(self, opsets=opsets, values=ChainMap(), calls=calls, caller=caller, arguments=arguments)
 
     def _call(
         self,
         function: FunctionProto,
         key: FunctionKey,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Item | None],
         attributes: Iterable[AttributeProto],
         wanted: Sequence[bool],
-    ) -> list[Value | None]:
+    ) -> list[Item | None]:
         if key in self.calls:
             raise GeError(f"the function {function.name} calls itself")
         if len(inputs) > len(function.input) or any(wanted[len(function.output) :]):
@@ -194,8 +200,8 @@ class Scope:
         return [inner.values.get(name) for name in function.output]
 
 
-def _symbols(values: Iterable[Value | None]) -> set[Symbol]:
-    return {symbol for value in values if value for symbol in value.type.symbols}
+def _symbols(values: Iterable[Item | None]) -> set[Symbol]:
+    return {symbol for value in values if isinstance(value, Value) for symbol in value.type.symbols}
 
 
 def _needed(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:

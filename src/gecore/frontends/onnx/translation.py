@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import onnx
 
 from gecore.errors import GeError
+from gecore.frontends.onnx.containers import Form
 from gecore.frontends.onnx.files import Model
 from gecore.frontends.onnx.inputs import (
     GivenShapes,
@@ -35,7 +37,7 @@ def to_graph(
 ) -> Graph:
     """The model as a typed graph of operators.
 
-    `input_shapes` narrows the declared shapes; a None in a shape keeps what the model declares. `constants` fixes
+    `input_shapes` replaces the declared sizes; a None in a shape keeps what the model declares. `constants` fixes
     inputs, which then leave the graph's. `outputs` names any tensors to return in place of the model's outputs.
 
     An initializer that is also listed as an input is that input's default. It is a constant instead if the model's
@@ -62,7 +64,9 @@ def to_graph(
     shaped = {*required, *defaults, *given}
     declared = {name: declared_shape(value) for name, value in listed.items() if name in shaped}
     given |= {name: array.shape for name, array in defaults.items() if declared[name] is None and name not in given}
-    shapes = resolve_shapes(declared, given)
+    shapes = resolve_shapes(declared, given, required.keys() - fixed.keys())
+    batches = {(old[0], shapes[name][0]) for name, old in required.items() if old and isinstance(old[0], int)}
+    scope = replace(scope, new_batches=frozenset((old, new) for old, new in batches if old != new))
     fed = [name for name in listed if name in defaults or (name in required and name not in fixed)]
     types = {name: TensorType(declared_dtype(listed[name]), shapes[name]) for name in fed}
 
@@ -73,8 +77,12 @@ def to_graph(
             with Builder(graph).active():
                 bound = {name: graph.add_input(name, declared_type) for name, declared_type in types.items()}
                 bound |= {name: named_constant(name, array) for name, array in fixed.items()}
-                for name, value in zip(names, scope.convert_graph(proto, bound, names), strict=True):
-                    graph.add_output(name, value)
+                for name, item in zip(names, scope.convert_graph(proto, bound, names), strict=True):
+                    form = Form.of(item)
+                    for suffix, value in zip(form.suffixes, form.tensors(item), strict=True):
+                        if suffix and name + suffix in names:
+                            raise GeError(f"a part of the output '{name}' needs the name '{name}{suffix}': rename that")
+                        graph.add_output(name + suffix, value)
             return graph
         except NeedsConstant as error:
             error.values = sorted(unknown_sources(error.values), key=lambda value: fed.index(value.name))

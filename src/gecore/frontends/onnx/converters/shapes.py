@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +15,26 @@ from gecore.frontends.onnx.registry import Site, constant, converts, same_name
 from gecore.frontends.onnx.tensors import dtype_of
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
+from gecore.ir.symbolic import product
 from gecore.ops import shapes as ge
 from gecore.ops import slicing
 from gecore.ops.arrays import axis_of, check_choice
 from gecore.ops.onnx import indexing
 
-same_name(ge.Identity, ge.Reshape, ge.Flatten, ge.Expand, ge.Tile, indexing.DepthToSpace, indexing.SpaceToDepth)
+same_name(ge.Flatten, ge.Expand, ge.Tile, indexing.DepthToSpace, indexing.SpaceToDepth)
+
+
+@converts("Reshape")
+def _reshape(x: Value, shape: Value, *, allowzero: int = 0, site: Site) -> Value:
+    """An export at a fixed batch writes that number into its shapes. If the caller has chosen another batch, a Reshape
+    of each sample by itself, which could now only fail, keeps its input's batch instead."""
+    sizes = [] if shape.constant is None or shape.rank != 1 else shape.constant.tolist()
+    is_stale = x.rank and sizes and min(sizes) > 0 and (sizes[0], x.shape[0]) in site.scope.new_batches
+    if is_stale and product(x.shape[1:]) == math.prod(sizes[1:]):
+        message = f"the model reshapes to its exported batch size, {sizes[0]}: that is taken to mean the given batch"
+        warnings.warn(message, stacklevel=1)
+        return ge.Reshape(x, constant([0, *sizes[1:]]))
+    return ge.Reshape(x, shape, allowzero=allowzero)
 
 
 @converts("Constant")

@@ -1,0 +1,159 @@
+"""From a source and GE's options to an .om: what `atc` and `ge.offline_compile` share."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from ge._ge_options import GeOptions, nearest
+from gecore.backends.cpu.target import resolve_target
+from gecore.compiler import Progress, compile_graphs
+from gecore.errors import GeError
+from gecore.frontends import onnx
+from gecore.frontends.built import translation
+from gecore.frontends.built.translation import Translation
+from gecore.frontends.input_shapes import DeclaredShapes, apply_input_shapes
+from gecore.frontends.onnx.ordering import name_of
+from gecore.ir.ge_enums import Format
+from gecore.ir.graph import Graph
+from gecore.ir.types import Shape, TensorType
+from gecore.runtime.image import Image
+
+
+@dataclass
+class Typed:
+    """A source under its options, ready to compile."""
+
+    options: GeOptions
+    gears: list[Graph] = field(default_factory=list)  # just one, without gears
+    image_inputs: list[str] = field(default_factory=list)  # those that AIPP has made NHWC
+    translations: list[Translation] = field(default_factory=list)  # of a graph as built: one for each gear
+    state: dict[str, str] = field(default_factory=dict)
+
+
+def type_onnx(model: onnx.Model, options: GeOptions) -> Typed:
+    """Outputs get GE's names: "node:port:tensor", or "node:port" where out_nodes says so."""
+    typed, outputs = Typed(options), _onnx_outputs(model, options.out_nodes)
+
+    def add_gear(shapes: Mapping[str, Shape]) -> None:
+        graph = onnx.to_graph(model, shapes, None, list(outputs))
+        graph.output_names = list(outputs.values())
+        typed.image_inputs = options.adapt(graph)
+        typed.gears.append(graph)
+
+    _for_each_gear(options, onnx.declared_inputs(model), add_gear)
+    return typed
+
+
+def type_built(built: Graph, options: GeOptions, variable_types: Mapping[str, TensorType] | None = None) -> Typed:
+    """Variables are still inputs and outputs: keep them inside, or share them."""
+    typed = Typed(options)
+
+    def add_gear(shapes: Mapping[str, Shape]) -> None:
+        result = translation.translate(built, shapes, None, options.out_nodes or None, variable_types=variable_types)
+        typed.image_inputs = options.adapt(result.graph, len(result.output_formats))
+        typed.gears.append(result.graph)
+        typed.translations.append(result)
+
+    _for_each_gear(options, translation.declared_inputs(built), add_gear)
+    return typed
+
+
+def keep_variables_inside(typed: Typed) -> Typed:
+    for result in typed.translations:
+        typed.state = result.keep_variables_inside()
+    return typed
+
+
+def compile_typed(typed: Typed, progress: Progress) -> Image:
+    options = typed.options
+    image = compile_graphs(
+        typed.gears,
+        resolve_target(options.target),
+        reuse_memory=options.reuse_memory,
+        streams=options.streams,
+        stream_labels=typed.translations[0].stream_labels if typed.translations else None,
+        state=typed.state,
+        debug=options.debug,
+        progress=progress,
+    )
+    layouts = [
+        "NHWC"
+        if x.name in typed.image_inputs
+        else options.input_format
+        if _fits(options.input_format, x.shape)
+        else "ND"
+        for x in image.inputs
+    ]
+    return replace(image, gear_labels=options.gear_labels, input_formats=[Format[f"FORMAT_{x}"] for x in layouts])
+
+
+def host_tag(image: Image) -> str:
+    """What GE adds to the file name of a model whose shapes are not all known beforehand."""
+    if image.gears:
+        is_dynamic = any(-1 in sizes for sizes in image.gears)
+    else:
+        is_dynamic = any(isinstance(size, str) for x in (*image.inputs, *image.outputs) for size in x.shape)
+    return f"_{platform.system().lower()}_{image.architecture}" if is_dynamic else ""
+
+
+def output_path(output: str, tag: str) -> str:
+    """The file for a name without its suffix. Missing folders are made."""
+    folder, name = os.path.split(output)
+    if name in ("", ".", "..") or "\0" in output:
+        raise GeError(f"the output must be a file's name without .om, such as out/model, not {output!r}")
+    make_folder(folder)
+    return os.path.join(folder, f"{name}.om".replace(".om", f"{tag}.om", 1))
+
+
+def make_folder(folder: str) -> None:
+    try:
+        os.makedirs(folder or ".", exist_ok=True)
+    except OSError as error:
+        raise GeError(f"cannot make the folder {folder}: {error.strerror}") from None
+
+
+def _fits(layout: str, shape: Sequence[object]) -> bool:
+    return len(layout) == len(shape)
+
+
+def _for_each_gear(options: GeOptions, declared: DeclaredShapes, add: Callable[[Mapping[str, Shape]], None]) -> None:
+    for gear in options.gears:
+        shapes = apply_input_shapes(gear, declared)
+        with _naming_gear(shapes if len(options.gears) > 1 else {}):
+            add(shapes)
+
+
+@contextmanager
+def _naming_gear(shapes: Mapping[str, Shape]) -> Iterator[None]:
+    try:
+        yield
+    except GeError as error:
+        if shapes:
+            shown = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
+            error.args = (f'in the gear "{shown}": {error}',)
+        raise
+
+
+def _onnx_outputs(model: onnx.Model, out_nodes: Sequence[str]) -> dict[str, str]:
+    """The tensors to return, each with its name in the .om."""
+    graph = model.proto.graph
+    places = {y: f"{name_of(node)}:{port}" for node in graph.node for port, y in enumerate(node.output) if y}
+    tensors = {place: y for y, place in places.items()}
+    others = {x.name for x in (*graph.input, *graph.initializer)}
+    outputs: dict[str, str] = {}
+    for entry in out_nodes or [y.name for y in graph.output]:
+        if out_nodes and entry in tensors:
+            tensor, name = tensors[entry], entry
+        elif entry in places or entry in others or not out_nodes:
+            tensor, name = entry, f"{places.get(entry, f'{entry}:0')}:{entry}"
+        else:
+            hint = nearest(entry, [*tensors, *places])
+            raise GeError(f"out_nodes names '{entry}', which is neither NODE:PORT nor a tensor of the model{hint}")
+        if tensor in outputs:
+            raise GeError(f"the output '{entry}' is listed twice")
+        outputs[tensor] = name
+    return outputs

@@ -1,0 +1,1 @@
+"""The `atc` command, which is also `pyatc` and `python -m ge.pyatc`."""
