@@ -169,7 +169,7 @@ def Conv2DV2(
     offset_x: int = 0,
     pad_mode: str = "SPECIFIC",
     enable_hf32: bool = False,
-    filter_format: str = "NCHW",
+    filter_format: str = "HWCN",
 ) -> Value:
     """Conv2D, whose `pads` count only if `pad_mode` is SPECIFIC. The SAME modes give ceil(size / stride) results."""
     refuse_offsets(offset_w, offset_x)
