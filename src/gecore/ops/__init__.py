@@ -9,6 +9,7 @@ from gecore.ops import (
     experts,
     formats,
     indexing,
+    microsoft,
     normalisation,
     onnx,
     pooling,
@@ -24,7 +25,7 @@ from gecore.ops import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "attention", "control", "convolution", "experts", "formats", "indexing",
+    "activations", "arithmetic", "attention", "control", "convolution", "experts", "formats", "indexing", "microsoft",
     "normalisation", "onnx", "pooling", "primitives", "products", "quantisation", "reductions", "resize", "searching",
     "shapes", "slicing", "updates",
 ]  # fmt: skip

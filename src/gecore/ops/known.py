@@ -11,7 +11,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ir.symbolic import DIM_LIMIT, Dim
 from gecore.ops import primitives as p
-from gecore.ops.declaration import NeedsConstant, builder
+from gecore.ops.declaration import NeedsConstant, builder, require
 
 
 def ints_of(x: Value, role: str) -> list[int]:
@@ -66,3 +66,12 @@ def tensor_of(sizes: Sequence[Dim], dtype: DType = DType.I64) -> Value:
         return p.const(value=np.array(sizes, np.int64).astype(dtype.numpy))
     vector = p.dims(value=np.array(sizes, dtype=object), dtype=DType.I64)
     return vector if dtype is DType.I64 else p.cast(vector, dtype=dtype)
+
+
+def checked(x: Value, holds: Value, reason: str) -> Value:
+    """x, once every element of a bool tensor has been found true: now if it is known, or else when the model runs."""
+    faults = p.reshape(p.cast(~holds, dtype=DType.I64), shape=(holds.type.size,))
+    (failed,) = dims_of(p.minimum(p.reduce(faults, reducer="add", axes=[0]), 1), reason, 0, 1)
+    require(failed, "==", 0, reason)
+    # A check lasts only while its symbol is used, so the result is made to depend on that.
+    return x if failed == 0 else p.select(p.reshape(tensor_of([failed]), shape=()) < 1, x, p.scalar(0, x.dtype))

@@ -14,7 +14,7 @@ from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer, Home
 from gecore.planning.deaths import may_overwrite
-from gecore.planning.elements import Element, Load, Matrices
+from gecore.planning.elements import Element, Load
 from gecore.planning.kernels import Axes, Chain, Contraction, Loops, extent, nests, volume
 from gecore.planning.memory import typical
 from gecore.planning.options import Machine
@@ -37,7 +37,7 @@ def form_chains(steps: Sequence[Step], own: Collection[Buffer], machine: Machine
     for start, step in enumerate(steps):
         if result.get(start) is not step or not isinstance(step, Launch):
             continue
-        if not isinstance(step.kernel, Contraction) or isinstance(step.kernel.right, Matrices):
+        if not isinstance(step.kernel, Contraction) or not isinstance(step.kernel.right, Load):
             continue
         times = _follow(start, steps, users, own)
         if times and all(result.get(time) is steps[time] for time in times):

@@ -35,6 +35,7 @@ class _Demand:
     path: tuple[Node, ...] = ()  # the nodes on the way that change the index, from the root inwards
     one_to_one: bool = True  # the path holds only reshapes and transposes
     from_memory: bool = False  # elements are read many times, so they must not be computed on the way
+    unpacking: bool = False  # on the way from packed weights to their product, where nothing may be stored
 
 
 @dataclass
@@ -67,6 +68,8 @@ def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> F
         declaration = primitive_of(node)
         if len(node.outputs) != 1 or any(_needs_storage(reader) for reader, _ in node.output.uses):
             return False
+        if asked and all(demand.unpacking for demand in asked):
+            return True
         if declaration in (p.iota, p.dims) or declaration.source_index is not None:
             computed = declaration.source_index is None
             if computed and any(_reads_only_memory(demand) for demand in asked):
@@ -108,6 +111,22 @@ def widens_on_load(node: Node) -> bool:
     return all(port == 0 and is_product(reader) for reader, port in node.output.uses)
 
 
+def is_unpacked(x: Value) -> bool:
+    """Whether x is made from packed weights and other constants alone, by views and element-wise work."""
+    pending, found = [x], False
+    for _ in range(_MOST_NODES):
+        if not pending:
+            return found
+        if (node := pending.pop().producer) is None:
+            return False
+        declaration = primitive_of(node)
+        if not (declaration is p.const or declaration.source_index or p.is_elementwise(declaration)):
+            return False
+        found |= declaration is p.packed
+        pending += node.operands
+    return False
+
+
 def is_product(node: Node) -> bool:
     """Whether a node becomes a contraction."""
     return node.op == p.matmul.key or (node.op == p.conv.key and not is_depthwise(node))
@@ -147,5 +166,7 @@ def _pass_on(demand: _Demand, node: Node, port: int) -> _Demand:
     path = (*demand.path, node)
     if declaration in (p.reshape, p.transpose):
         return replace(demand, path=path)
+    if demand.unpacking or (declaration is p.matmul and port == 1 and is_unpacked(operand)):
+        return _Demand(demand.root, path, one_to_one=False, from_memory=True, unpacking=True)
     reads_once = declaration in (p.slice_, p.reduce, p.scan) or (declaration is p.scatter and port < 2)
     return _Demand(demand.root, path, one_to_one=False, from_memory=demand.from_memory or not reads_once)

@@ -53,6 +53,7 @@ from gecore.ops.primitives.views import (
     copy,
     dims,
     iota,
+    packed,
     pad,
     reshape,
     seed,
@@ -64,6 +65,7 @@ __all__ = [
     "Elementwise", "Reducer", "abs_", "add", "and_", "argsort", "atan", "bind", "bitcast", "broadcast", "cast", "ceil",
     "common_shape", "concat", "cond", "const", "conv", "copy", "cos", "dims", "div", "eq", "erf", "exp", "expm1", "fit",
     "floor", "gather", "identity", "iota", "is_elementwise", "le", "log", "log1p", "loop", "lt", "matmul", "maximum",
-    "minimum", "mul", "neg", "not_", "or_", "pad", "pow_", "reduce", "rem", "reshape", "rint", "scalar", "scan",
-    "scatter", "seed", "select", "shl", "shr", "sin", "slice_", "sqrt", "sub", "tanh", "transpose", "window", "xor",
+    "minimum", "mul", "neg", "not_", "or_", "packed", "pad", "pow_", "reduce", "rem", "reshape", "rint", "scalar",
+    "scan", "scatter", "seed", "select", "shl", "shr", "sin", "slice_", "sqrt", "sub", "tanh", "transpose", "window",
+    "xor",
 ]  # fmt: skip

@@ -227,6 +227,19 @@ copy.moves(lambda x, *, order: x)
 
 
 @primitive
+def packed(x: Value) -> TensorType:
+    """x, which the model must hold as it is: what is computed from it is not folded into a larger constant.
+
+    A product whose right side is made from it unpacks that as it goes.
+    """
+    return x.type
+
+
+packed.moves(lambda x: x)
+packed.view(lambda node, index: index)
+
+
+@primitive
 def seed() -> TensorType:
     """A random uint64, new for each node and each call. Random operators derive their numbers from it."""
     return TensorType(DType.U64, ())

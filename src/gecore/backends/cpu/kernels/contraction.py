@@ -19,6 +19,7 @@ from gecore.backends.cpu.kernels.pairs import in_pairs
 from gecore.backends.cpu.kernels.panels import PackedOnUse, PackedWeights, packed_widths
 from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, finish_together, lane_stride, register_dtype
 from gecore.backends.cpu.kernels.tiling import UNROLL, Tiling, choose_tiling, tile_heights
+from gecore.backends.cpu.kernels.unpacking import UnpackedOnUse
 from gecore.backends.cpu.language.vector import Emitter, Ptr, Val, Variable
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
@@ -87,6 +88,20 @@ def _with_linear_last_depth(kernel: Contraction, pairs: bool) -> Contraction:
     return replace(kernel, depth=(*kernel.depth, Symbol.index("unit", 1)))
 
 
+def _right_side(frame: Frame, kernel: Contraction, tiling: Tiling) -> PackedWeights | PackedOnUse | UnpackedOnUse:
+    if isinstance(kernel.right, Matrices):
+        return PackedWeights(frame, kernel, tiling)
+    return (PackedOnUse if isinstance(kernel.right, Load) else UnpackedOnUse)(frame, kernel, tiling)
+
+
+def _is_one_run(kernel: Contraction) -> bool:
+    """Whether the left side steps evenly through all the depth axes, which only the right side tells apart."""
+    strides = [symbolic.stride_of(_left_load(kernel).dims[0], axis) for axis in kernel.depth]
+    if isinstance(kernel.left, Padded) or (last := strides[-1]) is None:
+        return False
+    return all(stride == last * volume(kernel.depth[place + 1 :]) for place, stride in enumerate(strides))
+
+
 class Product:
     """Writes the code for one block of rows and one panel."""
 
@@ -95,7 +110,7 @@ class Product:
         kernel = _with_linear_last_depth(kernel, pairs)
         self.frame, self.e, self.kernel, self.pairs = frame, frame.e, kernel, pairs
         self.dtype = register_dtype(kernel.right.dtype)
-        self.right = (PackedWeights if isinstance(kernel.right, Matrices) else PackedOnUse)(frame, kernel, tiling)
+        self.right = _right_side(frame, kernel, tiling)
         self.rows, self.columns = volume(kernel.rows), extent(kernel.column)
         self.panels = symbolic.ceil_div(self.columns, tiling.width)
         self.row_cycles = tiling.vectors * (volume(kernel.depth) // 2 + cycles(walk([kernel.body])) + 2)  # of one panel
@@ -109,8 +124,22 @@ class Product:
 
     def write(self, scope: Scope, rows: tuple[Val, Val], panel: Val) -> None:
         """The scope has the indices of the batch."""
-        with self.passes(scope) as depth:
-            self.write_tiles(scope, rows, panel * self.tiling.width, depth, self.right.block(scope, panel, *depth))
+
+        def in_tiles() -> None:
+            with self.passes(scope) as depth:
+                self.write_tiles(scope, rows, panel * self.tiling.width, depth, self.right.block(scope, panel, *depth))
+
+        lone: Val | bool = False
+        if isinstance(self.right, UnpackedOnUse) and not symbolic.below(1, self.rows):
+            lone = self.rows == 1 or (rows[1] - rows[0]).eq(1)
+        _either(self.e, lone, lambda: self.write_lone_row(scope, rows[0], panel), in_tiles)
+
+    def write_lone_row(self, scope: Scope, row: Val, panel: Val) -> None:
+        """One row uses each weight once, as a decoder does, so unpacked weights go straight into its sums."""
+        assert isinstance(self.right, UnpackedOnUse)
+        sums = self.right.row_sums(scope.unflattened(self.kernel.rows, row), panel)
+        self.set_aside([[self.e.variable(total) for total in sums]], self.waiting)
+        self.finish_from_memory(scope, row, self.e.index(1), panel * self.tiling.width, self.waiting)
 
     @contextlib.contextmanager
     def passes(self, scope: Scope) -> Iterator[tuple[Val, Val]]:
@@ -221,9 +250,10 @@ class Product:
     def accumulate(self, places: Sequence[Scope], sums: Sums, depth: tuple[Val, Val], weights: Ptr) -> None:
         e, (*outer, last), (first, stop) = self.e, self.kernel.depth, depth
         panel = e.variable(weights)
-        if not outer:
-            pointers = [self.row_pointer(place.at({last: first})) for place in places]
-            self.inner_loop(pointers, sums, panel, stop - first)
+        if not outer or _is_one_run(self.kernel):
+            head, *rest = self.kernel.depth
+            pointers = [self.row_pointer(x.at({head: first} | dict.fromkeys(rest, e.index(0)))) for x in places]
+            self.inner_loop(pointers, sums, panel, (stop - first) * places[0].index(volume(tuple(rest))))
             return
         with e.loop(first, stop) as step, Scope(self.frame, {outer[0]: step}).loops(tuple(outer[1:])) as taps:
             pointers = [self.row_pointer(place.at({**taps.indices, last: e.index(0)})) for place in places]

@@ -1,0 +1,5 @@
+"""The operators of the domain "com.microsoft": ONNX Runtime's own, which its optimiser and quantiser write."""
+
+from gecore.ops.microsoft import attention, layers, quantised, rotary
+
+__all__ = ["attention", "layers", "quantised", "rotary"]
