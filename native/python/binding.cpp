@@ -108,8 +108,9 @@ struct Call {
 
 struct Port {
     explicit Port(const ge_tensor_spec &spec) : spec(&spec), name(decode(spec.name)) {
-        if (std::strcmp(spec.dtype->name, "bfloat16") == 0) nb::module_::import_("ml_dtypes");  // registers the name
-        dtype = nb::module_::import_("numpy").attr("dtype")(spec.dtype->name);
+        nb::module_ numpy = nb::module_::import_("numpy");
+        if (!nb::hasattr(numpy, spec.dtype->name)) nb::module_::import_("ml_dtypes");  // registers the name
+        dtype = numpy.attr("dtype")(spec.dtype->name);
     }
 
     PyArray_Descr *descr() const { return reinterpret_cast<PyArray_Descr *>(dtype.ptr()); }

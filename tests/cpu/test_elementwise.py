@@ -14,6 +14,7 @@ from gecore.ir.dtypes import DType
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
+ARITHMETIC = [dtype for dtype in DType if not dtype.is_coded]
 FLOATS = [dtype for dtype in DType if dtype.is_float]
 COMPARISONS = {"eq": np.equal, "lt": np.less, "le": np.less_equal}
 EXTREMES = {"max": np.maximum, "min": np.minimum}
@@ -144,7 +145,7 @@ def check_exact_primitives(target, dtype, lanes):
 
 
 @on_every_target
-@pytest.mark.parametrize("dtype", DType, ids=str)
+@pytest.mark.parametrize("dtype", ARITHMETIC, ids=str)
 def test_exact_primitives(target, dtype):
     check_exact_primitives(target, dtype, target.lanes(DType.F32))
 
@@ -252,7 +253,7 @@ def cast_oracle(x, dtype):
 
 
 @on_every_target
-@pytest.mark.parametrize("source", DType, ids=str)
+@pytest.mark.parametrize("source", ARITHMETIC, ids=str)
 def test_casts(target, source):
     limits = [
         sign * (2.0**bits + step) for bits in (7, 8, 15, 16, 31, 32, 63, 64) for step in (-1, 0) for sign in (1, -1)
@@ -262,7 +263,7 @@ def test_casts(target, source):
     ties = np.array(ties + [-tie for tie in ties])
     edges = [np.array(limits), ties / 2.0**40] if source.is_float else [ties]
     x = np.concatenate([operand_pairs(source, 2048)[0], *(edge.astype(source.numpy) for edge in edges)])
-    functions = {dtype: lambda e, v, dtype=dtype: elementwise.cast(e, v, dtype) for dtype in DType}
+    functions = {dtype: lambda e, v, dtype=dtype: elementwise.cast(e, v, dtype) for dtype in ARITHMETIC}
     for dtype, actual in evaluate(target, target.lanes(DType.F32), [x], functions).items():
         assert_same(actual, cast_oracle(x, dtype), f"cast to {dtype}")
 

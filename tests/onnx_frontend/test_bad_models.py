@@ -176,7 +176,7 @@ def test_a_function_that_calls_itself():
         ("Softmax<axis=1.0>(x)", "'axis' must be of type int, not float"),
         ("Softmax<axis=3>(x)", "axis 3 is out of range for rank 3"),
         ("Concat(x, x)", "needs the attribute 'axis'"),
-        ("Cast<to=17>(x)", "float8e4m3fn is not supported"),
+        ("Cast<to=14>(x)", "complex64 is not supported"),
         ("Transpose<perm=[0, 0, 1]>(x)", "one axis twice"),
         ("Reshape(x, two)", "cannot reshape"),
         ("Reshape(x, w)", "rank 0 to 1"),

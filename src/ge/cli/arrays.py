@@ -58,10 +58,10 @@ def read_archive(path: str) -> Arrays:
 
 
 def restore_types(arrays: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
-    """The .npy format has no bfloat16, and NumPy stores it as opaque pairs of bytes."""
-    opaque = {spec.name: spec.dtype for spec in specs if spec.dtype.name == "bfloat16"}
+    """The .npy format has no bfloat16 or smaller types, and NumPy stores them as opaque bytes."""
+    opaque = {spec.name: spec.dtype for spec in specs if spec.dtype.kind == "V"}
     return {
-        name: array.view(opaque[name]) if name in opaque and array.dtype == "V2" else array
+        name: array.view(opaque[name]) if name in opaque and array.dtype == f"V{opaque[name].itemsize}" else array
         for name, array in arrays.items()
     }
 

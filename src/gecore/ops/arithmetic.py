@@ -416,6 +416,8 @@ def Bitcast(x: Value, *, type: DType, keep_dim: bool = False) -> Value:
 
     With `keep_dim` the last axis grows or shrinks instead.
     """
+    if x.dtype.bits != type.bits and min(x.dtype.bits, type.bits) < 8:
+        raise GeError(f"cannot read the bits of {x.dtype} as {type}")
     if x.dtype.size != type.size:
         return regroup_bits(x, type, keep_dim)
     if x.dtype is type:

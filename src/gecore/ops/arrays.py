@@ -10,6 +10,7 @@ from gecore.ir.graph import Operand, Value
 from gecore.ir.symbolic import Dim, product
 from gecore.ir.types import show_shape
 from gecore.ops import primitives as p
+from gecore.ops.coding import convert
 from gecore.ops.declaration import require
 from gecore.ops.known import dims_of, ints_of, parts_of
 
@@ -95,7 +96,7 @@ def is_number(x: Value, number: float) -> bool:
 
 def cast(x: Value, dtype: DType) -> Value:
     """x in this type."""
-    return x if x.dtype is dtype else p.cast(x, dtype=dtype)
+    return convert(x, dtype)
 
 
 def widened(x: Value) -> Value:

@@ -73,7 +73,7 @@ def with_poison(steps: Sequence[Step], own: Collection[Buffer]) -> list[Step]:
         place, dtype = Symbol.index("i", buffer.size), buffer.dtype
         target, poison = (
             Load(dtype, dims=(place.dim,), buffer=buffer),
-            float("nan") if dtype.is_float else dtype.highest,
+            float("nan") if dtype.is_float else int(dtype.highest),
         )
         fill = Stage(names=("poison",), target=target, body=Literal(dtype, value=poison), axes=(place,), serial=True)
         dying[last].append(Launch(Loops((), (fill,))))

@@ -11,6 +11,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from gecore.errors import GeError
 from gecore.ir.dtypes import Array, DType
+from gecore.ir.mapped import map_file
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
@@ -26,6 +27,13 @@ DTYPES: dict[int, DType] = {
     TensorProto.BFLOAT16: DType.BF16,
     TensorProto.FLOAT: DType.F32,
     TensorProto.DOUBLE: DType.F64,
+}
+# By name, since an older onnx lacks some of them.
+DTYPES |= {
+    code: dtype
+    for name, code in TensorProto.DataType.items()
+    for dtype in DType
+    if dtype.is_coded and dtype.name == name.replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
@@ -47,8 +55,22 @@ def dtype_of(code: int, owner: str = "") -> DType:
     return DTYPES[code]
 
 
+def _unpacked(data: Array, bits: int, count: int) -> Array:
+    """One byte for each element of a stream of bits, whose least significant come first."""
+    group_bits = math.lcm(bits, 8)
+    groups = np.pad(data, (0, -data.size % (group_bits // 8))).reshape(-1, group_bits // 8)
+    elements = np.empty((len(groups), group_bits // bits), np.uint8)
+    for place in range(group_bits // bits):
+        byte, shift = divmod(place * bits, 8)
+        elements[:, place] = groups[:, byte] >> shift
+        if shift + bits > 8:
+            elements[:, place] |= groups[:, byte + 1] << (8 - shift)
+    elements &= 2**bits - 1
+    return elements.reshape(-1)[:count]
+
+
 class TensorReader:
-    """Reads the tensors of the model at `path`. External data is mapped, each file once, and never copied."""
+    """Reads the tensors of the model at `path`. External data is mapped, and copied only to unpack it."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -62,7 +84,11 @@ class TensorReader:
         dtype, shape = dtype_of(tensor.data_type, label), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise GeError(f"{label} has a negative size in its shape, {list(shape)}")
-        needed = math.prod(shape) * dtype.size
+        count = math.prod(shape)
+        # Elements of less than a byte are packed, except those of 6 bits in `int32_data`.
+        is_listed = tensor.data_location != TensorProto.EXTERNAL and not tensor.HasField("raw_data")
+        bits = 8 if dtype.bits == 6 and is_listed else dtype.bits
+        needed = -(-count * bits // 8)
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external(tensor, label, needed)
         elif tensor.HasField("raw_data"):
@@ -74,6 +100,7 @@ class TensorReader:
             data = np.array(tensor.int32_data, np.int32).astype(f"u{dtype.size}").view(np.uint8)
         if data.size != needed:
             raise GeError(f"{label} holds {data.size} bytes, but {dtype}{list(shape)} needs {needed}")
+        data = _unpacked(data, bits, count) if bits < 8 else data
         try:
             return (data != 0 if dtype is DType.BOOL else data.view(dtype.numpy)).reshape(shape)
         except ValueError:
@@ -117,7 +144,7 @@ class TensorReader:
         if not target.is_file():
             raise GeError(f"the external data file '{location}' of {label} is missing from '{folder}'")
         try:
-            data = np.asarray(np.memmap(target, np.uint8, "r")) if target.stat().st_size else np.zeros(0, np.uint8)
+            data = map_file(target)
         except OSError as error:
             raise GeError(f"cannot read the external data file '{location}': {error.strerror}") from None
         if data[:23].tobytes() == b"version https://git-lfs":

@@ -6,14 +6,14 @@ import base64
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gecore.errors import GeError
 from gecore.ir import symbolic
 from gecore.ir.dtypes import Array, DType
-from gecore.ir.graph import PRIMITIVE_DOMAIN, Graph, Level, Node, Requirement, Value
+from gecore.ir.graph import PRIMITIVE_DOMAIN, Graph, Level, Node, Relation, Requirement, Value
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ir.text.printer import implied_content
 from gecore.ir.text.tokens import DTYPES, LITERALS, RESERVED, Token, Tokens
@@ -120,7 +120,8 @@ class _Parser:
 
     def _requirement(self) -> Requirement:
         left = self._dim()
-        relation: Literal["==", "<="] = "==" if self.tokens.peek().text == "==" else "<="
+        text = self.tokens.peek().text
+        relation: Relation = "==" if text == "==" else "!=" if text == "!=" else "<="
         self.tokens.expect(relation)
         return Requirement(left, relation, self._dim(), self.tokens.string())
 
@@ -303,8 +304,9 @@ class _Parser:
         if dtype.is_float and start.kind != "bits":
             with np.errstate(over="ignore"):
                 return np.array(self._float()).astype(dtype.numpy).tobytes()
-        number = int(self.tokens.take().text, 16) if dtype.is_float else self._integer()
-        stored = DTYPES[f"u{8 * dtype.size}"] if dtype.is_float else dtype
+        as_bits = dtype.is_float or (dtype.is_coded and start.kind == "bits")
+        number = int(self.tokens.take().text, 16) if as_bits else self._integer()
+        stored = DTYPES[f"u{8 * dtype.size}"] if as_bits else dtype
         if not stored.lowest <= number <= stored.highest:
             raise self.tokens.error(f"this does not fit into {dtype}", start)
         return np.array(number, stored.numpy).tobytes()

@@ -158,6 +158,8 @@ class _Printer:
 
 
 def _show_element(element: np.generic, dtype: DType) -> str:
+    if dtype.is_coded:
+        return f"0x{element.tobytes().hex()}"
     if not dtype.is_float:
         return str(int(element.item()))
     text = str(element)

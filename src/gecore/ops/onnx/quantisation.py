@@ -1,4 +1,4 @@
-"""ONNX's linear quantisation, and its products of integers."""
+"""ONNX's casts to small types, its linear quantisation, and its products of integers."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from gecore.ops.arrays import (
     widened,
     with_axes,
 )
+from gecore.ops.coding import convert, decoded
 from gecore.ops.declaration import operator
 from gecore.ops.onnx.windows import Conv
 from gecore.ops.products import matmul
@@ -53,21 +54,40 @@ def _centred(x: Value, zero_point: Value | None) -> Value:
 
 
 def _saturated(x: Value, dtype: DType) -> Value:
-    if not dtype.is_integer:
-        raise GeError(f"quantised values must be integers, not {dtype}")
+    if not (dtype.is_integer or dtype.is_coded_integer):
+        raise GeError(f"quantised values must be integers or floats of at most 8 bits, not {dtype}")
     return cast(clamp(x, dtype.lowest, dtype.highest), dtype)
+
+
+def _is_coded_float(dtype: DType) -> bool:
+    return dtype.is_coded and not dtype.is_coded_integer
+
+
+@operator(domain="onnx")
+def Cast(x: Value, *, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Value:
+    """x in another type, with a choice of overflow for the 8-bit floats and of rounding for float8_e8m0fnu."""
+    return convert(x, dtype, saturate, round_mode)
 
 
 @operator(domain="onnx")
 def QuantizeLinear(
-    x: Value, y_scale: Value, y_zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0, dtype: DType
+    x: Value,
+    y_scale: Value,
+    y_zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    dtype: DType,
+    saturate: bool = True,
 ) -> Value:
     """round(x / scale) + zero point, saturated. The division is in the scale's type."""
+    y_scale = decoded(y_scale)
     ratio = cast(x, y_scale.dtype) / _spread(y_scale, x, axis, block_size, "the scale")
-    y = p.rint(widened(ratio) if ratio.dtype.is_float else cast(ratio, DType.F64))
+    y = widened(ratio) if ratio.dtype.is_float else cast(ratio, DType.F64)
+    y = y if _is_coded_float(dtype) else p.rint(y)
     if y_zero_point is not None:
-        y = y + cast(_spread(y_zero_point, x, axis, block_size, "the zero point"), y.dtype)
-    return _saturated(y, dtype)
+        y = y + _spread(cast(y_zero_point, y.dtype), x, axis, block_size, "the zero point")
+    return convert(y, dtype, saturate) if _is_coded_float(dtype) else _saturated(y, dtype)
 
 
 @operator(domain="onnx")
@@ -75,8 +95,12 @@ def DequantizeLinear(
     x: Value, x_scale: Value, x_zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0, dtype: DType
 ) -> Value:
     """(x - zero point) * scale."""
-    scale = widened(_spread(x_scale, x, axis, block_size, "the scale"))
-    centred = _centred(x, x_zero_point and _spread(x_zero_point, x, axis, block_size, "the zero point"))
+    scale = widened(_spread(decoded(x_scale), x, axis, block_size, "the scale"))
+    zero_point = x_zero_point and _spread(decoded(x_zero_point), x, axis, block_size, "the zero point")
+    if _is_coded_float(x.dtype):
+        centred = decoded(x) - cast(zero_point, DType.F32) if zero_point else decoded(x)
+    else:
+        centred = _centred(decoded(x), zero_point)
     return cast(cast(centred, scale.dtype) * scale, dtype)
 
 

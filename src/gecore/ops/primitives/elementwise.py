@@ -24,6 +24,12 @@ from gecore.ops.primitives.views import broadcast, const, dims, reshape, slice_
 Kinds = Callable[[DType], bool]
 
 
+def refuse_coded(x: Value, work: str) -> None:
+    """The coded types can only be moved: `arrays.cast` converts them by way of their bytes."""
+    if x.dtype.is_coded:
+        raise GeError(f"{work} is not defined for {x.dtype}: cast or dequantise the values first")
+
+
 def scalar(number: float | Expr, dtype: DType) -> Value:
     """A number or a symbolic dimension as a tensor of rank 0."""
     if isinstance(number, Expr):
@@ -124,6 +130,8 @@ class Elementwise(Primitive[..., Value]):
             data = operands[-2:]
             if data[0].dtype != data[-1].dtype:
                 raise GeError(f"the operands have different types, {data[0].dtype} and {data[-1].dtype}")
+            if name != "select":
+                refuse_coded(data[0], name)
             if not kinds(data[0].dtype):
                 raise GeError(f"{name} is not defined for {data[0].dtype}")
             if arity == 3 and operands[0].dtype is not DType.BOOL:
@@ -261,6 +269,8 @@ atan = _function("atan", np.arctan)
 @primitive
 def cast(x: Value, *, dtype: DType) -> TensorType:
     """Convert each element. Floats become integers toward zero and saturating, NaN as 0; integers wrap."""
+    if x.dtype.is_coded or dtype.is_coded:
+        raise GeError(f"a plain cast from {x.dtype} to {dtype} is not defined: use the operator Cast")
     return TensorType(dtype, x.shape)
 
 

@@ -18,7 +18,7 @@ from gecore.ir.graph import Value
 from gecore.ir.symbolic import Dim, Expr
 from gecore.ir.types import Shape, TensorType
 from gecore.ops.declaration import primitive, require
-from gecore.ops.primitives.elementwise import aligned_shape
+from gecore.ops.primitives.elementwise import aligned_shape, refuse_coded
 from gecore.ops.primitives.reductions import UFUNCS, Reducer
 
 
@@ -70,6 +70,8 @@ def scatter(
 ) -> TensorType:
     """x, with the updates put or combined in, in row-major order. The indices broadcast to the updates' shape."""
     shapes = _index_shapes(x, indices, axes)
+    if reducer != "set":
+        refuse_coded(x, "a scatter that combines")
     reason = f"cannot scatter {updates.type} into {x.type}"
     if (updates.dtype, updates.rank) != (x.dtype, x.rank) or aligned_shape([updates.shape, *shapes]) != updates.shape:
         raise GeError(reason)
@@ -95,6 +97,7 @@ def argsort(x: Value, *, axis: int, descending: bool, count: Dim | None = None) 
 
     Ties keep their order, and NaN counts as greatest.
     """
+    refuse_coded(x, "sorting")
     if not 0 <= axis < x.rank:
         raise GeError(f"{x.type} has no axis {axis}")
     if count is None:

@@ -18,7 +18,7 @@ from gecore.ir.graph import Value
 from gecore.ir.symbolic import Dim
 from gecore.ir.types import Shape, TensorType
 from gecore.ops.declaration import primitive, require
-from gecore.ops.primitives.elementwise import aligned_shape
+from gecore.ops.primitives.elementwise import aligned_shape, refuse_coded
 from gecore.ops.primitives.views import padded
 
 Reducer = Literal["add", "mul", "max", "min"]
@@ -35,6 +35,7 @@ def _wide(x: Array) -> Array:
 
 
 def _check_axes(x: Value, axes: Sequence[int]) -> None:
+    refuse_coded(x, "a reduction")
     if list(axes) != sorted(set(axes) & set(range(x.rank))):
         raise GeError(f"{list(axes)} are not distinct axes of {x.type} in rising order")
 
@@ -78,6 +79,7 @@ def _scan(x: Array, *, reducer: Reducer, axis: int) -> Array:
 
 
 def _check_factors(a: Value, b: Value) -> None:
+    refuse_coded(a, "a product")
     if a.dtype != b.dtype or a.dtype is DType.BOOL:
         raise GeError(f"cannot multiply {a.type} by {b.type}: they must be numbers of one type")
 
@@ -183,6 +185,7 @@ def window(
     dilations: Sequence[int],
 ) -> TensorType:
     """Reduce each window of x [batch, channels, spatial...]. Padding counts as no element."""
+    refuse_coded(x, "pooling")
     return TensorType(x.dtype, (*x.shape[:2], *_window_counts(x, sizes, strides, pads, dilations)))
 
 

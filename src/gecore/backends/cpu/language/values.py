@@ -19,7 +19,7 @@ NARROW_FLOATS = (DType.F16, DType.BF16)
 SIGNED = {1: DType.I8, 2: DType.I16, 4: DType.I32, 8: DType.I64}  # by size in bytes
 UNSIGNED = {1: DType.U8, 2: DType.U16, 4: DType.U32, 8: DType.U64}
 
-_REGISTER_TYPES = {dtype: f"i{8 * dtype.size}" for dtype in DType if dtype.is_integer} | {
+_REGISTER_TYPES = {dtype: f"i{8 * dtype.size}" for dtype in DType if dtype.is_integer or dtype.is_coded} | {
     DType.BOOL: "i1",
     DType.F16: "float",
     DType.BF16: "float",
@@ -41,7 +41,7 @@ def register_type(dtype: DType, lanes: int = 1) -> str:
 
 
 def representable(value: float, dtype: DType) -> float:
-    """`value` as `dtype` holds it: floats round and integers wrap."""
+    """`value` as `dtype` holds it: floats round and integers wrap. To a kernel, a coded type is its byte."""
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return float(dtype.numpy.type(float(value)))

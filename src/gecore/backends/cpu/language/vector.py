@@ -30,7 +30,7 @@ __all__ = ["Emitter", "Function", "Ptr", "Val", "Variable"]
 
 def _stored_as(dtype: DType) -> DType:
     """The type that moves between memory and registers."""
-    return UNSIGNED[dtype.size] if dtype is DType.BOOL or dtype in NARROW_FLOATS else dtype
+    return UNSIGNED[dtype.size] if dtype is DType.BOOL or dtype.is_coded or dtype in NARROW_FLOATS else dtype
 
 
 def _powers_of_two_below(limit: int) -> list[int]:

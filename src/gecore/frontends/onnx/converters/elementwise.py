@@ -14,6 +14,7 @@ from gecore.ops import activations as act
 from gecore.ops import arithmetic as ge
 from gecore.ops.arrays import axis_of
 from gecore.ops.onnx import arithmetic as own
+from gecore.ops.onnx import quantisation
 from gecore.ops.shapes import Identity, Unsqueeze, ZerosLike
 
 same_name(ge.Add, ge.Sub, ge.Mul, ge.Pow, ge.Abs, ge.Neg, ge.Sign, ge.Sqrt, ge.Reciprocal, ge.Floor, ge.Ceil, ge.Round)
@@ -28,7 +29,6 @@ converts("And")(ge.LogicalAnd)
 converts("Or")(ge.LogicalOr)
 converts("Xor")(ge.NotEqual)
 converts("Not")(ge.LogicalNot)
-converts("IsNaN")(ge.IsNan)
 converts("Where")(ge.SelectV2)
 converts("Gelu")(act.GeluV2)
 
@@ -68,8 +68,14 @@ def _mean(*operands: Value) -> Value:
     return ge.RealDiv(_sum(*operands), constant(len(operands), operands[0].dtype.numpy))
 
 
+@converts("IsNaN")
+def _is_nan(x: Value) -> Value:
+    return ge.IsNan(cast(x, DType.F32) if x.dtype.is_coded else x)
+
+
 @converts("IsInf")
 def _is_inf(x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    x = cast(x, DType.F32) if x.dtype.is_coded else x
     if detect_negative and detect_positive:
         return ge.IsInf(x)
     if detect_negative or detect_positive:
@@ -84,15 +90,20 @@ def _clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value
     return ge.ClipByValue(x, lo, hi)
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats.
+def _cast_to(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
+    if dtype.is_coded:
+        return quantisation.Cast(x, dtype=dtype, saturate=bool(saturate), round_mode=round_mode)
+    return ge.Cast(x, dst_type=dtype)
+
+
 @converts("Cast")
 def _cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return ge.Cast(x, dst_type=dtype_of(to))
+    return _cast_to(x, dtype_of(to), saturate, round_mode)
 
 
 @converts("CastLike")
 def _cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return ge.Cast(x, dst_type=like.dtype)
+    return _cast_to(x, like.dtype, saturate, round_mode)
 
 
 @converts("BitCast")

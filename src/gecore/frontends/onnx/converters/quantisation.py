@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gecore.errors import GeError
 from gecore.frontends.onnx.converters.elementwise import cast
 from gecore.frontends.onnx.registry import constant, converts, same_name
 from gecore.frontends.onnx.tensors import dtype_of
@@ -18,7 +19,7 @@ same_name(ops.DynamicQuantizeLinear, ops.MatMulInteger)
 
 
 @converts("QuantizeLinear")
-def _quantize(
+def quantize(
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -27,15 +28,19 @@ def _quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # concerns only the 8-bit floats
+    saturate: int = 1,
 ) -> Value:
     dtype = zero_point.dtype if zero_point else dtype_of(output_dtype) if output_dtype else DType.U8
     scale = cast(scale, dtype_of(precision)) if precision else scale
-    return ops.QuantizeLinear(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
+    if output_dtype and dtype_of(output_dtype) is not dtype:
+        raise GeError(f"output_dtype is {dtype_of(output_dtype)}, but the zero point is {dtype}")
+    return ops.QuantizeLinear(
+        x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype, saturate=bool(saturate)
+    )
 
 
 @converts("DequantizeLinear")
-def _dequantize(
+def dequantize(
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -44,7 +49,7 @@ def _dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    dtype = dtype_of(output_dtype) if output_dtype else DType.F32 if scale.dtype.is_coded else scale.dtype
     return ops.DequantizeLinear(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
 
 
@@ -63,7 +68,7 @@ def _conv_integer(
 
 def _requantized(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero_point: Value) -> Value:
     factor = RealDiv(Mul(cast(a_scale, DType.F32), cast(b_scale, DType.F32)), cast(y_scale, DType.F32))
-    return _quantize(Mul(cast(sums, DType.F32), factor), constant(1, "f4"), y_zero_point)
+    return quantize(Mul(cast(sums, DType.F32), factor), constant(1, "f4"), y_zero_point)
 
 
 @converts("QLinearMatMul")
