@@ -7,12 +7,13 @@ from gecore.passes.control_flow import control_flow
 from gecore.passes.dead_code import dead_code
 from gecore.passes.debug import DebugOptions
 from gecore.passes.engine import rewriting
-from gecore.passes.rules import algebra, broadcasts, folding, products, views
+from gecore.passes.rules import algebra, broadcasts, folding, products, quantised, views
 from gecore.passes.runner import Runner
 from gecore.passes.subexpressions import common_subexpressions
 
 RULES = (*folding.RULES, *views.RULES, *broadcasts.RULES, *algebra.RULES, *products.RULES)
 simplify = rewriting("simplify", RULES)
+integer_products = rewriting("integer_products", quantised.RULES)
 
 # Sharing and rewriting open chances for one another. Real models settle in two or three rounds; the limit keeps
 # the time linear for any graph.
@@ -28,6 +29,7 @@ def optimise(graph: Graph, debug: DebugOptions | None = None) -> None:
     runner.check(graph, "the graph was broken before the first pass")
     runner.run(dead_code, graph)
     runner.run(common_subexpressions, graph)
+    runner.run(integer_products, graph)
     for _ in range(MAX_ROUNDS):
         before = runner.rewrites
         runner.run(simplify, graph)
