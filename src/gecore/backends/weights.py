@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from gecore.ir.dtypes import Array
+from gecore.ir.mapped import release
 from gecore.planning.buffers import ALIGNMENT
 from gecore.runtime.image import Weight
 
@@ -39,7 +40,7 @@ class WeightPool:
         forms = self.forms(array)
         if form not in forms:
             forms[form] = -(-self.size // ALIGNMENT) * ALIGNMENT
-            self.weights.append(Weight(forms[form], produce))
+            self.weights.append(Weight(forms[form], produce, lambda: release(array)))
             self.size = forms[form] + size
         return forms[form]
 

@@ -36,6 +36,7 @@ class Weight:
 
     offset: int
     produce: Callable[[], npt.NDArray[Any]]
+    release: Callable[[], None] = lambda: None  # gives up the memory of its source, once it is written
 
 
 @dataclass(frozen=True)

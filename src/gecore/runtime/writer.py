@@ -66,6 +66,7 @@ def write_image(image: Image, file: BinaryIO) -> None:
         body.write(data)
     for weight in sorted(image.weights, key=lambda weight: weight.offset):
         _write_weight(body, offsets[_Kind.WEIGHTS] + weight.offset, weight.produce())
+        weight.release()
     body.pad_to(offsets[_Kind.WEIGHTS] + image.weight_bytes)
     body.flush()
 

@@ -14,6 +14,7 @@ from google.protobuf.message import EncodeError
 from gecore.errors import GeError
 from gecore.frontends.onnx.files import Model, Source, read_model
 from gecore.frontends.onnx.tensors import TensorReader
+from gecore.ir.mapped import release
 
 
 def read_with_digest(source: Source) -> tuple[Model, str | None]:
@@ -34,7 +35,9 @@ def _digest(model: Model, encoded: bytes | None) -> str | None:
         digest = hashlib.sha256(encoded or model.proto.SerializeToString(deterministic=True))
         for tensor in _model_tensors(model.proto):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                digest.update(reader.read(tensor).reshape(-1).view("uint8").data)
+                array = reader.read(tensor)
+                digest.update(array.reshape(-1).view("uint8").data)
+                release(array)
     except (EncodeError, ValueError, GeError):
         return None
     return digest.hexdigest()
