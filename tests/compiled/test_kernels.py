@@ -85,6 +85,22 @@ def test_long_sum_stays_accurate():
     np.testing.assert_allclose(model.run([np.full(6_000_000, 0.1, np.float32)])[0], [600_000], rtol=1e-5)
 
 
+@on_every_target
+@pytest.mark.parametrize(
+    ("declared", "shape", "axes"),
+    [
+        ("n", (3_000_017,), [0]),
+        ("n, 16", (300_007, 16), [0]),
+        ("300007, 3", (300_007, 3), [0]),
+        ("m, 2, n", (601, 2, 1003), [0, 2]),
+    ],
+)
+def test_long_sums_of_any_shape_stay_accurate(target, declared, shape, axes):
+    model = compiled(graph_of(f'(x: f32[{declared}]) {{ return reduce(x, reducer="add", axes={axes}) }}'), target)
+    x = np.full(shape, 0.1, np.float32)
+    np.testing.assert_allclose(model.run([x])[0], x.sum(tuple(axes), np.float64, keepdims=True), rtol=3e-5)
+
+
 def test_weights_that_are_exact_in_bfloat16_take_half_the_room():
     exact = np.random.default_rng(0).standard_normal((256, 256)).astype(ml_dtypes.bfloat16).astype(np.float32)
     almost = exact.copy()
@@ -199,3 +215,15 @@ def test_many_shuffles_keep_their_indices_short():
         return x
 
     assert 1 < check(traced(shuffled, x=(6, 10, 14))).summary.kernels < 18
+
+
+@pytest.mark.parametrize("reducer", ["add", "max"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_pooling_of_few_channels(reducer, channels):
+    def pooled(x):
+        return p.window(x, reducer=reducer, sizes=[3, 2], strides=[2, 1], pads=[(2, 1), (0, 3)], dilations=[1, 3])
+
+    graph = traced(pooled, x=(K, channels, M, N))
+    all_feeds = [random_feeds(graph, k=k, m=m, n=n) for k, m, n in [(2, 9, 37), (1, 1, 1), (0, 4, 4)]]
+    all_feeds[0]["x"][0, 0, 2, :4] = np.nan, np.inf, -np.inf, 0
+    check(graph, all_feeds=all_feeds)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from gecore.backends.cpu.kernels import squares
 from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES, Frame
@@ -18,6 +19,9 @@ from gecore.ops import primitives as p
 from gecore.planning.elements import Apply, Element, Load, Lookup, symbols_in, walk
 from gecore.planning.kernels import Axes, Loops, Stage, extent, volume
 from gecore.planning.memory import typical
+
+_RUN_STEPS = 512  # about how many terms one lane of a long sum takes before it starts afresh
+_Spans = Mapping[Symbol, tuple[Val, Val]]
 
 
 @dataclass(frozen=True)
@@ -170,7 +174,8 @@ def _write_stage(
         if axis is None:
             _write_in_lanes(place, stage)
         elif axis in stage.reduced:
-            _write_across_lanes(place, stage, vectors, axis)
+            total = _in_runs(place, stage, vectors, partial(_across_lanes, place, stage, vectors, axis))
+            place.finish(stage.target, stage.body, total)
         else:
             with _if_any(place, (axis,)):
                 place.hoist([stage.body])
@@ -189,14 +194,14 @@ def _start(scope: Scope, stage: Stage, lanes: int) -> Variable[Val]:
     return scope.frame.e.variable(scope.frame.e.const(p.identity(stage.reducer, dtype), dtype, lanes))
 
 
-def _combined(scope: Scope, stage: Stage, partial: Val) -> Val:
+def _combined(scope: Scope, stage: Stage, before: Val) -> Val:
     """A partial result with one more term."""
     e, term = scope.frame.e, stage.term
     assert term is not None
-    sums_floats = stage.reducer == "add" and term.dtype.is_float and term.dtype is partial.dtype
+    sums_floats = stage.reducer == "add" and term.dtype.is_float and term.dtype is before.dtype
     if sums_floats and isinstance(term, Apply) and term.op == "mul":
-        return e.fma(scope.value(term.operands[0]), scope.value(term.operands[1]), partial)
-    return elementwise.apply(e, stage.reducer, partial, e.convert(scope.value(term), partial.dtype))
+        return e.fma(scope.value(term.operands[0]), scope.value(term.operands[1]), before)
+    return elementwise.apply(e, stage.reducer, before, e.convert(scope.value(term), before.dtype))
 
 
 def _write_in_lanes(scope: Scope, stage: Stage) -> None:
@@ -204,17 +209,41 @@ def _write_in_lanes(scope: Scope, stage: Stage) -> None:
     if stage.term is None:
         scope.store(stage.target, scope.value(stage.body))
         return
-    total = _start(scope, stage, scope.lanes)
-    with scope.loops(stage.reduced) as step:
-        total.set(_combined(step, stage, total.get()))
-        if stage.running:
-            step.finish(stage.target, stage.body, total.get())
-    if not stage.running:
-        scope.finish(stage.target, stage.body, total.get())
+
+    def reduce(spans: _Spans) -> Val:
+        total = _start(scope, stage, scope.lanes)
+        with scope.loops(stage.reduced, spans) as step:
+            total.set(_combined(step, stage, total.get()))
+            if stage.running:
+                step.finish(stage.target, stage.body, total.get())
+        return total.get()
+
+    if stage.running:
+        reduce({})
+    else:
+        scope.finish(stage.target, stage.body, _in_runs(scope, stage, _Vectors(None, (1,)), reduce))
 
 
-def _write_across_lanes(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol) -> None:
-    """The lanes hold partial results of one element."""
+def _in_runs(scope: Scope, stage: Stage, vectors: _Vectors, reduce: Callable[[_Spans], Val]) -> Val:
+    """The whole reduction. A long sum of floats is a sum of short ones, or it would round its late terms away."""
+    assert stage.term is not None
+    e, widest = scope.frame.e, vectors.widths[0]
+    if stage.reducer != "add" or not stage.term.dtype.is_float:
+        return reduce({})
+    if symbolic.at_most(volume(stage.reduced), 4 * _RUN_STEPS * widest):
+        return reduce({})
+    axis = max(stage.reduced, key=lambda axis: typical(extent(axis)))
+    others = max(typical(volume(tuple(other for other in stage.reduced if other != axis))), 1)
+    length = max(_RUN_STEPS // others, 1) * (widest if axis == vectors.axis else 1)
+    total, end = _start(scope, stage, scope.lanes), scope.index(extent(axis))
+    with e.loop(0, end, length) as start:
+        part = reduce({axis: (start, e.minimum(start + length, end))})
+        total.set(total.get() + part)
+    return total.get()
+
+
+def _across_lanes(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol, spans: _Spans) -> Val:
+    """A reduction in which the lanes hold partial results of one element."""
     e = scope.frame.e
     partials = {width: _start(scope, stage, width) for width in vectors.widths}
 
@@ -227,9 +256,10 @@ def _write_across_lanes(scope: Scope, stage: Stage, vectors: _Vectors, axis: Sym
         return elementwise.apply(e, stage.reducer, a, b)
 
     assert stage.term is not None
-    with _if_any(scope, stage.reduced), scope.loops(tuple(other for other in stage.reduced if other != axis)) as step:
+    others = tuple(other for other in stage.reduced if other != axis)
+    with _if_any(scope, stage.reduced), scope.loops(others, spans) as step:
         step.hoist([stage.term])
-        step.vectors(axis, vectors.widths, accumulate)
+        step.vectors(axis, vectors.widths, accumulate, spans.get(axis))
     total = partials[vectors.widths[0]].get()
     for width in vectors.widths[1:]:
         while total.lanes > width:
@@ -237,4 +267,4 @@ def _write_across_lanes(scope: Scope, stage: Stage, vectors: _Vectors, axis: Sym
             total = combine(*(e.shuffle(total, None, range(start, start + half)) for start in (0, half)))
         if extent(axis) % vectors.widths[0] != 0:
             total = combine(total, partials[width].get())
-    scope.finish(stage.target, stage.body, e.fold_lanes(total, combine))
+    return e.fold_lanes(total, combine)

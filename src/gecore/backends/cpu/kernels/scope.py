@@ -142,11 +142,11 @@ class Scope:
         return places
 
     @contextlib.contextmanager
-    def loops(self, axes: Axes) -> Iterator[Scope]:
-        """Nested machine loops."""
+    def loops(self, axes: Axes, spans: Mapping[Symbol, tuple[Val, Val]] | None = None) -> Iterator[Scope]:
+        """Nested machine loops, each over its whole axis unless it has a span."""
         with contextlib.ExitStack() as stack:
-            sizes = (self.frame.number(extent(axis)) for axis in axes)
-            yield self.at({axis: stack.enter_context(self.frame.e.loop(0, size)) for axis, size in zip(axes, sizes)})
+            ends = ((spans or {}).get(axis) or (0, self.frame.number(extent(axis))) for axis in axes)
+            yield self.at({axis: stack.enter_context(self.frame.e.loop(*span)) for axis, span in zip(axes, ends)})
 
     def vectors(
         self, axis: Symbol, widths: Iterable[int], write: Callable[[Scope], None], span: tuple[Val, Val] | None = None
