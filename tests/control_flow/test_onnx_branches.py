@@ -68,7 +68,7 @@ def test_a_known_condition_leaves_only_its_branch(size):
 
 
 def test_branches_of_different_ranks_are_refused():
-    with pytest.raises(GeError, match=r"'If_y'.*output 0 is f32\[2, n\] in else_branch but f32\[2\].*input_shape"):
+    with pytest.raises(GeError, match=r"'If_y'.*f32\[2\] in then_branch but f32\[2, n\].*input_shape"):
         graph_of(proto_of(GUARDED.replace("SIZE", "n")))
 
 
@@ -90,9 +90,9 @@ def test_a_branch_that_only_an_empty_tensor_takes_becomes_a_requirement():
     for size in (1, 5):
         x = floats(2, size)
         case.check(x, expected=[x[:, -1]])
-    with pytest.raises(GeError, match="'If_y'.*empty tensor"):
+    with pytest.raises(GeError, match=r"'If_y'.*empty tensor"):
         compiled(case.graph).run([floats(2, 0)])
-    with pytest.raises(GeError, match="rank and element type must be known"):
+    with pytest.raises(GeError, match="ranks are fixed"):
         graph_of(proto_of(SQUEEZED_END.replace("START", "-2")))
 
 

@@ -9,6 +9,7 @@ from compiling import check, compiled, planned, random_feeds, traced, weights
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
+from gecore.ops.declaration import at_node
 from gecore.ops.subgraphs import branch, repeat_for
 from gecore.passes import DebugOptions
 from gecore.planning import planner
@@ -149,3 +150,13 @@ def test_a_loop_does_not_overwrite_the_parts_of_its_first_state():
         return part + p.reduce(last, reducer="max", axes=[0])
 
     check(traced(function, x=(4, 8)))
+
+
+def test_a_kernel_that_reads_its_own_part_is_ordered_with_the_other_parts():
+    def function(x):
+        top = p.reduce(x, reducer="max", axes=[1])
+        with at_node("aside", "Tanh"):
+            other = p.tanh(dense(x, 8))
+        return p.concat([top, other], axis=1), x - top
+
+    check(traced(function, x=(64, 64)), stream_labels={"aside": "second"})

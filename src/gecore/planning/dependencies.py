@@ -30,7 +30,7 @@ def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set
         before.update(*(writers[buffer] for buffer in reads(step)), [fence] if fence >= 0 else [])
         for buffer in writes(step):
             before.update(readers[buffer])
-            before.update(other for other in writers[buffer] if not _write_fixed_parts(step, steps[other]))
+            before.update(other for other in writers[buffer] if not _write_fixed_parts(buffer, step, steps[other]))
         for buffer in reads(step):
             readers[buffer].append(time)
         for buffer in writes(step):
@@ -45,10 +45,11 @@ def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set
     return result
 
 
-def _write_fixed_parts(*steps: Step) -> bool:
-    """Whether these are the parts of a concatenation, at places that the plan's checker can list."""
+def _write_fixed_parts(buffer: Buffer, *steps: Step) -> bool:
+    """Whether these only write parts of a concatenation, at places that the plan's checker can list."""
     return all(
         isinstance(step, Launch)
+        and buffer not in reads(step)
         and not needed_symbols(step)
         and all(isinstance(nest.target, Load) for nest in nests(step.kernel))
         for step in steps
