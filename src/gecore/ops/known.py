@@ -68,10 +68,8 @@ def tensor_of(sizes: Sequence[Dim], dtype: DType = DType.I64) -> Value:
     return vector if dtype is DType.I64 else p.cast(vector, dtype=dtype)
 
 
-def checked(x: Value, holds: Value, reason: str) -> Value:
-    """x, once every element of a bool tensor has been found true: now if it is known, or else when the model runs."""
+def require_all(holds: Value, reason: str) -> None:
+    """Demand that every element of a bool tensor is true: now if it is known, and otherwise when the model runs."""
     faults = p.reshape(p.cast(~holds, dtype=DType.I64), shape=(holds.type.size,))
-    (failed,) = dims_of(p.minimum(p.reduce(faults, reducer="add", axes=[0]), 1), reason, 0, 1)
-    require(failed, "==", 0, reason)
-    # A check lasts only while its symbol is used, so the result is made to depend on that.
-    return x if failed == 0 else p.select(p.reshape(tensor_of([failed]), shape=()) < 1, x, p.scalar(0, x.dtype))
+    count = p.reduce(faults, reducer="add", axes=[0])
+    require(dims_of(p.minimum(count, 1), reason, 0, 1)[0], "==", 0, reason)

@@ -39,7 +39,7 @@ from gecore.ops.arrays import (
     with_axes,
 )
 from gecore.ops.declaration import operator, require
-from gecore.ops.known import checked
+from gecore.ops.known import require_all
 from gecore.ops.microsoft.layers import DOMAIN, biased
 from gecore.ops.microsoft.rotary import counting_from, join_heads, rotated, split_heads
 from gecore.ops.products import matmul
@@ -205,15 +205,14 @@ def MultiHeadAttention(
     return _attend(q, keys, values, key_padding_mask, attention_bias, before, scale, mask_filter_value), keys, values
 
 
-def _checked_lengths(seqlens_k: Value, total: Value, batch: Dim, past: Dim, new: Dim) -> Value:
-    """Each sample's number of keys. Those for which ONNX Runtime would not append to the past fail when run."""
-    lengths = conform(flattened(cast(as_indices(seqlens_k), DType.I64)), [batch], "seqlens_k") + 1
+def _check_lengths(lengths: Value, total: Value, past: Dim, new: Dim) -> None:
+    """Refuse, when the model runs, the lengths for which ONNX Runtime would not put the new keys behind the past."""
     whole = p.scalar(past + new, DType.I64)
+    given = cast(as_indices(scalar_of(total, "total_sequence_length")), DType.I64)
+    require_all(p.eq(given, whole), f"total_sequence_length must be that of the past and the query: {_NO_SHARING}")
     shortest = p.select(p.eq(p.scalar(past, DType.I64), 0), 1, whole)
     reason = "seqlens_k must be total_sequence_length - 1: only a batch without a past may be padded"
-    appends = p.eq(cast(as_indices(scalar_of(total, "total_sequence_length")), DType.I64), whole)
-    lengths = checked(lengths, appends, f"total_sequence_length must be that of the past and the query: {_NO_SHARING}")
-    return checked(lengths, p.and_(lengths >= shortest, lengths <= whole), reason)
+    require_all(p.and_(lengths >= shortest, lengths <= whole), reason)
 
 
 @operator("y present_key present_value", DOMAIN)
@@ -272,7 +271,8 @@ def GroupQueryAttention(
     batch, _, length, depth = q.shape
     k, v = (conform(x, (batch, kv_num_heads, length, depth), "by head, each of key and value") for x in (k, v))
     past = 0 if past_key is None else _cache_length(past_key)
-    lengths = _checked_lengths(seqlens_k, total_sequence_length, batch, past, length)
+    lengths = conform(flattened(cast(as_indices(seqlens_k), DType.I64)), [batch], "seqlens_k") + 1
+    _check_lengths(lengths, total_sequence_length, past, length)
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise GeError("do_rotary needs cos_cache and sin_cache")
