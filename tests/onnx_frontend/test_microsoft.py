@@ -1,5 +1,6 @@
 """ONNX Runtime's own operators, compiled with open sizes, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -59,6 +60,18 @@ def test_activations_and_norms():
     u, v, w = normal(3, 20)
     outputs = " ".join(f"y{number}" for number in range(13))
     agrees(model("float[b,s,20] x, float[b,s,20] z, float[s,20] row", body, outputs, opset=14, u=u, v=v, w=w))
+
+
+def test_products_with_an_activation():
+    body = """
+        y0 = ms.FusedGemm<activation = "LeakyRelu", activation_alpha = 0.1, transB = 1, beta = 0.5>(a, m, c)
+        y1 = ms.FusedGemm<activation = "Tanh", transA = 1, alpha = 0.1>(a, a)
+        y2 = ms.FusedConv<activation = "Clip", activation_params = [-0.5, 1.0], pads = [1, 1, 1, 1]>(x, w, c, x)
+        y3 = ms.FusedConv<activation = "HardSigmoid", activation_params = [0.3, 0.4], auto_pad = "SAME_UPPER">(x, w)
+        y4 = ms.FusedConv<activation = "Relu", strides = [2, 2], kernel_shape = [3, 3]>(x, w, c)
+    """
+    weights = {"m": normal(4, 6), "c": normal(4), "w": normal(4, 4, 3, 3, scale=0.2)}
+    agrees(model("float[s,6] a, float[b,4,t,5] x", body, "y0 y1 y2 y3 y4", **weights))
 
 
 def test_fused_matmul():
@@ -188,6 +201,14 @@ def test_group_query_attention_is_one_chain_and_grows_its_state_in_place():
         assert_close(ours.run(feeds), [y])
 
 
+def test_group_query_attention_of_a_padded_prompt():
+    proto = grouped()
+    graph = graph_of(proto)
+    feeds = random_feeds(graph, {"b": 2, "s": 6, "p": 0}) | {"last": np.array([5, 2], "i4"), "total": np.array(6, "i4")}
+    ours, theirs = compiled(graph).run(feeds)[0], session_of(proto).run(None, feeds)[0]
+    assert_close([ours[0], ours[1, :3]], [theirs[0], theirs[1, :3]])  # what the padding gives has no meaning
+
+
 def test_group_query_attention_refuses_lengths_that_would_not_append():
     graph = graph_of(grouped())
     ours, feeds = compiled(graph), random_feeds(graph, {"b": 2, "s": 1, "p": 5})
@@ -233,6 +254,29 @@ def test_quantised_product(arguments):
     agrees(quantised(*arguments))
 
 
+def test_quantised_weights_that_are_shared_or_given_at_run_time():
+    product = "ms.MatMulNBits<K = 128, N = 40, block_size = 32>"
+    body = f"y0 = {product}(x, w, scales)  y1 = {product}(z, w, scales)  y2 = {product}(x, given, scales, zeros)"
+    inputs = "float[s,128] x, float[b,128] z, uint8[40,4,16] given, uint8[40,2] zeros"
+    weights = {"w": integers(256, 40, 4, 16, dtype="u1"), "scales": normal(40, 4, scale=0.01)}
+    agrees(model(inputs, body, "y0 y1 y2", **weights), given=lambda **_: weights["w"][::-1])
+
+
+def test_half_precision_rounds_the_single_precision_answer_once():
+    w, scales, x = (
+        integers(256, 70, 4, 16, dtype="u1"),
+        normal(70, 4, scale=0.01).astype("f2"),
+        normal(3, 128).astype("f2"),
+    )
+    body = "y = ms.MatMulNBits<K = 128, N = 70, block_size = 32>(x, w, scales)"
+    (wide,) = session_of(model("float[s,128] x", body, w=w, scales=scales.astype("f4"))).run(
+        None, {"x": x.astype("f4")}
+    )
+    (ours,) = compiled(graph_of(model("float16[s,128] x", body, w=w, scales=scales))).run({"x": x})
+    assert ours.dtype == np.float16
+    np.testing.assert_allclose(ours, wide, rtol=2**-11, atol=1e-5)
+
+
 @pytest.mark.parametrize("rows", ["1", "s"])
 def test_weights_stay_at_four_bits(rows):
     summary = compiled(graph_of(quantised(rows, 512, 500, zeros="packed"))).summary
@@ -249,6 +293,18 @@ def test_gather_from_a_quantised_table(bits, zeros):
     }
     body = f"y = ms.GatherBlockQuantized<bits = {bits}, block_size = 16>(w, ids, scales{zeros})"
     agrees(model("int64[b,s] ids", body, **table), ids=lambda b, s, **_: integers(90, b, s) - 45)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zeros"), [(ml_dtypes.int4, ""), (ml_dtypes.uint4, ""), (ml_dtypes.uint4, ", zeros")]
+)
+def test_gather_from_a_table_of_four_bit_numbers(dtype, zeros):
+    table = {
+        "w": integers(16, 40, 44).astype(dtype),
+        "scales": normal(40, 3),
+        "zeros": integers(16, 40, 3).astype(dtype),
+    }
+    agrees(model("int32[b,s] ids", f"y = ms.GatherBlockQuantized<block_size = 16>(w, ids, scales{zeros})", **table))
 
 
 @pytest.mark.parametrize(

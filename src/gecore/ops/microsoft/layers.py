@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops import primitives as p
-from gecore.ops.activations import GeluV2, Swish
+from gecore.ops.activations import GeluV2, HardSigmoid, LeakyRelu, Relu, Sigmoid, Swish, Tanh
 from gecore.ops.arrays import (
     axis_of,
     cast,
+    check_choice,
+    check_length,
     check_rank,
+    clamp,
     conform,
     full,
     mean,
@@ -24,6 +29,7 @@ from gecore.ops.arrays import (
 )
 from gecore.ops.declaration import operator, require
 from gecore.ops.normalisation import standardise
+from gecore.ops.onnx.windows import Conv
 from gecore.ops.products import matmul
 
 DOMAIN = "com.microsoft"
@@ -163,3 +169,67 @@ def FusedMatMul(
 
     y = matmul(factor(a, transBatchA, transA), factor(b, transBatchB, transB))
     return y if alpha == 1 else y * alpha
+
+
+# Each activation that may follow a product, and how many parameters it has.
+_ACTIVATIONS = {"Relu": 0, "Tanh": 0, "Sigmoid": 0, "LeakyRelu": 1, "HardSigmoid": 2, "Clip": 2}
+
+
+def _activated(x: Value, activation: str, parameters: Sequence[float]) -> Value:
+    if not activation:
+        return x
+    check_choice("activation", activation, _ACTIVATIONS)
+    check_length(parameters[: _ACTIVATIONS[activation]], f"the parameters of {activation}", _ACTIVATIONS[activation])
+    if activation == "LeakyRelu":
+        return LeakyRelu(x, negative_slope=parameters[0])
+    if activation == "HardSigmoid":
+        return HardSigmoid(x, alpha=parameters[0], beta=parameters[1])
+    if activation == "Clip":
+        return clamp(x, parameters[0], parameters[1])
+    return Relu(x) if activation == "Relu" else Tanh(x) if activation == "Tanh" else Sigmoid(x)
+
+
+@operator(domain=DOMAIN)
+def FusedGemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    """An activation of alpha * a @ b + beta * c."""
+    check_rank(a, "A", 2, 2)
+    check_rank(b, "B", 2, 2)
+    y = FusedMatMul(a, b, alpha=alpha, transA=transA, transB=transB)
+    if c is not None and beta != 0:
+        y = y + p.fit(c, y.shape) * beta
+    return _activated(y, activation, [x for x in (activation_alpha, activation_beta) if x is not None])
+
+
+@operator(domain=DOMAIN)
+def FusedConv(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    z: Value | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    """An activation of ONNX's Conv plus z."""
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise GeError(f"kernel_shape is {list(kernel_shape)}, but the filter is {w.type}")
+    y = Conv(x, w, b, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    return _activated(y if z is None else y + conform(z, y.shape, "Z"), activation, activation_params)

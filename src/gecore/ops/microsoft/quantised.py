@@ -34,9 +34,7 @@ from gecore.ops.products import matmul
 _STRIP = 16
 
 
-def _check_format(packed: Value, bits: int, block_size: int) -> None:
-    if packed.dtype is not DType.U8:
-        raise GeError(f"the packed weights must be uint8, not {packed.dtype}")
+def _check_format(bits: int, block_size: int) -> None:
     if bits not in (2, 4, 8):
         raise GeError(f"bits is {bits}, but must be 2, 4 or 8")
     if block_size < 16 or block_size & (block_size - 1):
@@ -100,7 +98,9 @@ def MatMulNBits(
     permits less precision, and `a` is never quantised.
     """
     refuse("quantise the model without it", g_idx=g_idx, weight_prepacked=weight_prepacked)
-    _check_format(b, bits, block_size)
+    _check_format(bits, block_size)
+    if b.dtype is not DType.U8:
+        raise GeError(f"B must be uint8, not {b.dtype}")
     check_rank(a, "A", 1)
     if min(K, N) < 1:
         raise GeError(f"K and N must be positive, not {K} and {N}")
@@ -150,26 +150,35 @@ def GatherBlockQuantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
-    """Rows of a table that is packed along its last axis as MatMulNBits' weights are. A bad index gives zeros."""
-    _check_format(data, bits, block_size)
+    """Rows of a table that has a scale for each block along its last axis. A bad index gives zeros.
+
+    A table of uint8 is packed as MatMulNBits' weights are. One of int4 or uint4 has the zero point 0 by default.
+    """
     check_rank(data, "data", 2)
     if (axis_of(gather_axis, data.rank), axis_of(quantize_axis, data.rank)) != (0, data.rank - 1):
         raise GeError("gather_axis must be the first axis, and quantize_axis the last")
-    width, count = data.shape[-1] * 8 // bits, data.shape[0]
+    if data.dtype not in (DType.U8, DType.I4, DType.U4) or (zero_points or data).dtype is not data.dtype:
+        raise GeError("data and zero_points must both be uint8, int4 or uint4")
+    _check_format(bits, block_size)
+    is_packed, count = data.dtype is DType.U8, data.shape[0]
+    per_element = 8 // bits if is_packed else 1
+    width = data.shape[-1] * per_element
     blocks = ceil_div(width, block_size)
     indices = cast(as_indices(indices), DType.I64)
     inside = p.and_(indices >= -count, indices < count)
     rows = p.select(inside, indices, 0)
+
+    def numbers(table: Value, length: Dim, role: str) -> Value:
+        chosen = take(conform(table, (*data.shape[:-1], ceil_div(length, per_element)), role), rows, 0)
+        return _unpacked_rows(chosen, bits, length) if is_packed else cast(chosen, DType.F32)
 
     def for_each_number(x: Value) -> Value:
         repeated = broadcast_to(with_axes(x, [x.rank]), (*x.shape, block_size))
         return slice_axis(reshape(repeated, (*x.shape[:-1], blocks * block_size)), x.rank - 1, 0, width)
 
     factors = widened(take(conform(scales, (*data.shape[:-1], blocks), "scales"), rows, 0))
-    zeros: Operand = 1 << (bits - 1)
+    zeros: Operand = 1 << (bits - 1) if is_packed else 0
     if zero_points is not None:
-        zero_points = conform(zero_points, (*data.shape[:-1], ceil_div(blocks * bits, 8)), "zero_points")
-        _check_format(zero_points, bits, block_size)
-        zeros = for_each_number(_unpacked_rows(take(zero_points, rows, 0), bits, blocks))
-    y = (_unpacked_rows(take(data, rows, 0), bits, width) - zeros) * for_each_number(factors)
+        zeros = for_each_number(numbers(zero_points, blocks, "zero_points"))
+    y = (numbers(data, width, "data") - zeros) * for_each_number(factors)
     return cast(p.select(with_axes(inside, range(indices.rank, y.rank)), y, 0), scales.dtype)

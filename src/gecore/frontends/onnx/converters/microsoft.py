@@ -7,10 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gecore.errors import GeError
+from gecore.frontends.onnx.containers import Item
 from gecore.frontends.onnx.registry import CONVERTERS, Converter, Site
-from gecore.ir.graph import Value
 from gecore.ops.declaration import Operator
 from gecore.ops.microsoft import attention, layers, quantised, rotary
+
+
+def _kind_of(value: object) -> str:
+    """An attribute's type, as a declaration would write it."""
+    return f"Sequence[{_kind_of(value[0])}]" if isinstance(value, tuple) and value else type(value).__name__
 
 
 class _Unschemed(Converter):
@@ -19,16 +24,16 @@ class _Unschemed(Converter):
     def __init__(self, operator: Operator[..., Any]) -> None:
         super().__init__(operator)
         parameters = inspect.signature(operator.body).parameters
-        self._kinds = {name: parameters[name].annotation for name in operator.attributes}
+        self._kinds = {name: parameters[name].annotation.removesuffix(" | None") for name in operator.attributes}
 
     def __call__(
-        self, inputs: Sequence[Value | None], given: Mapping[str, Any], defaults: Mapping[str, Any], site: Site
-    ) -> Sequence[Value]:
+        self, inputs: Sequence[Item | None], given: Mapping[str, Any], defaults: Mapping[str, Any], site: Site
+    ) -> Sequence[Item]:
         for name, value in given.items():
             if name not in self._kinds:
                 raise GeError(f"the attribute {name}={value!r} is not supported")
-            is_ints = isinstance(value, tuple) and all(isinstance(item, int) for item in value)
-            if (found := "Sequence[int]" if is_ints else type(value).__name__) != self._kinds[name]:
+            is_empty_list = value == () and self._kinds[name].startswith("Sequence")
+            if not is_empty_list and (found := _kind_of(value)) != self._kinds[name]:
                 raise GeError(f"the attribute '{name}' must be of type {self._kinds[name]}, not {found}")
         return super().__call__(inputs, given, defaults, site)
 
@@ -40,6 +45,8 @@ _OPERATORS: tuple[Operator[..., Any], ...] = (
     layers.BiasGelu,
     layers.EmbedLayerNormalization,
     layers.FastGelu,
+    layers.FusedConv,
+    layers.FusedGemm,
     layers.FusedMatMul,
     layers.Gelu,
     layers.QuickGelu,
