@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from onnx import ModelProto
 
 from ge._files import is_compiled
+from ge._hosted import HostedModel
 from ge._options import Options
 from ge._progress import terminal_progress
 from ge.graph import Graph as GraphHandle
@@ -21,6 +24,7 @@ from gecore.frontends.built.translation import declared_inputs, translate
 from gecore.frontends.input_shapes import apply_input_shapes
 from gecore.frontends.onnx.digest import read_with_digest
 from gecore.frontends.onnx.files import Source
+from gecore.frontends.onnx.host_split import split_off_host
 from gecore.ir.graph import Graph
 from gecore.runtime.image import MAGIC, Image
 from gecore.runtime.model import Model, open_for_inspection
@@ -36,16 +40,28 @@ def compile_source(source: object, options: Options, use_cache: bool) -> Model:
             else:
                 source = check_source(source)
                 model, digest = read_with_digest(source) if use_cache else (onnx.read_model(source), None)
+                if (parts := split_off_host(model, options.outputs)) is not None:
+                    if parts.native is None:
+                        return HostedModel(parts, None)
+                    make_image = partial(_compile, parts.native, replace(options, outputs=None), progress)
+                    return HostedModel(parts, _through_cache(make_image, digest, options))
                 make_image = partial(_compile, model, options, progress)
-            if digest is None:
-                return Model.from_image(make_image())
-            key = cache.key_of(digest, options.identity())
-            if (compiled := cache.fetch(key)) is None:
-                compiled = Model.from_image(make_image())
-                cache.store(key, compiled)
-            return compiled
+            return _through_cache(make_image, digest, options)
     except MemoryError:
         raise GeError("there is not enough memory to compile the model") from None
+
+
+def _through_cache(make_image: Callable[[], Image], digest: str | None, options: Options) -> Model:
+    def compile_afresh() -> Model:
+        return Model.from_image(replace(make_image(), gear_labels=options.gear_labels))
+
+    if digest is None:
+        return compile_afresh()
+    key = cache.key_of(digest, options.identity())
+    if (compiled := cache.fetch(key)) is None:
+        compiled = compile_afresh()
+        cache.store(key, compiled)
+    return compiled
 
 
 def built_graph_in(source: object) -> Graph | None:
@@ -103,7 +119,8 @@ def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:
 
 def _compile_built(built: Graph, options: Options, progress: Progress) -> Image:
     """Variables that the graph writes become the model's state, and the others constants."""
-    declared, graphs, state = declared_inputs(built), [], {}
+    declared = declared_inputs(built)
+    graphs: list[Graph] = []
     for gear in options.gears:
         progress("reading the model", len(graphs), len(options.gears))
         typed = translate(built, apply_input_shapes(gear, declared), options.constants, options.outputs)

@@ -1,15 +1,16 @@
 """The engine as an ONNX backend. This module itself has the interface of `onnx.backend.base.Backend`.
 
 ONNX lets an input decide a rank or an axis, and lets an input's rank be unknown. Compiled code needs both fixed, so
-such a model is compiled when it is run, once for each such value or shape.
+such a model is compiled when it is run, once for each such value or shape. So is one that takes sequences or optionals,
+once for each length and presence.
 """
 
 from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -18,12 +19,16 @@ from onnx.backend import base
 
 import ge
 from ge._compilation import check_source
+from ge._containers import Structure, is_container, put_together, take_apart, with_tensor_inputs
 from ge._options import read_constants
 from gecore.errors import GeError
 from gecore.frontends.onnx import read_model
+from gecore.frontends.onnx.host_split import is_string
 from gecore.frontends.onnx.inputs import declared_dtype, declared_inputs
 from gecore.ir.dtypes import Array
 from gecore.ops.declaration import NeedsConstant
+
+T = TypeVar("T")
 
 _MOST_SPECIALISATIONS = 64
 # Test runners pass keywords of their own, such as tolerances, to every backend.
@@ -35,31 +40,39 @@ class PreparedModel(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         parsed = read_model(check_source(model))
-        declared = declared_inputs(parsed)
-        for value in parsed.proto.graph.input:
-            declared_dtype(value)  # refuses an unsupported type now, even if compiling has to wait
-        self._source, self._options = model, options
-        self._required = list(declared)
+        self._proto, self._options = parsed.proto, options
+        self._required = list(declared_inputs(parsed))
         self._listed = [value.name for value in parsed.proto.graph.input]
-        self._outputs = base.namedtupledict("Outputs", [value.name for value in parsed.proto.graph.output])
-        self._fixed_shapes = {name for name, shape in declared.items() if shape is None}
-        self._open_shapes = {n for n, shape in declared.items() if not all(isinstance(s, int) for s in shape or ())}
-        self._fixed_values: set[str] = set()
-        self._compiled: OrderedDict[Hashable, ge.Model] = OrderedDict()
+        self._output_names = [value.name for value in parsed.proto.graph.output]
+        self._outputs = base.namedtupledict("Outputs", self._output_names)
+        self._variants: OrderedDict[Hashable, _TensorModel] = OrderedDict()
         self._lock = threading.Lock()
-        if not self._fixed_shapes:
-            try:
-                self._compile({})
-            except NeedsConstant as need:
-                self._specialise_for(need)
+        if not any(map(is_container, parsed.proto.graph.input)):
+            self._variants[()] = _TensorModel(model, options)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The outputs, by position and by name. `inputs` is a list, a dict or the only input's array."""
-        feeds = self._by_name(inputs)
+        """The outputs, by position and by name. `inputs` is a list, a dict or the only input's array.
+
+        A sequence is a list of arrays, and an empty optional is None.
+        """
+        structures, feeds = take_apart(self._proto, self._by_name(inputs))
         with self._lock:
-            model = self._model_for(feeds)
-            variable = {name: value for name, value in feeds.items() if name not in self._fixed_values}
-        return self._outputs(*model.run(variable))
+            model, variable = self._variant_for(structures).model_for(feeds)
+        results = dict(zip((spec.name for spec in model.outputs), model.run(variable), strict=True))
+        return self._outputs(*put_together(self._output_names, results))
+
+    @property
+    def host_operators(self) -> list[str]:
+        """The operators that run in Python, in all that has been compiled so far."""
+        with self._lock:
+            models = [model for variant in self._variants.values() for model in variant.compiled.values()]
+        return sorted({name for model in models for name in model.summary.host_operators})
+
+    def _variant_for(self, structures: Mapping[str, Structure]) -> _TensorModel:
+        key = tuple(structures.items())
+        return _recall(
+            self._variants, key, lambda: _TensorModel(with_tensor_inputs(self._proto, structures), self._options)
+        )
 
     def _by_name(self, inputs: Any) -> dict[str, Any]:
         if not isinstance(inputs, Mapping):
@@ -71,7 +84,42 @@ class PreparedModel(base.BackendRep):
             raise GeError(f"missing input: {', '.join(map(repr, missing))}")
         return dict(inputs)
 
-    def _model_for(self, feeds: Mapping[str, Any]) -> ge.Model:
+
+def _recall(kept: OrderedDict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:
+    """What is kept under a key, made now if it is missing. What was used longest ago makes room."""
+    if key not in kept:
+        kept[key] = make()
+        if len(kept) > _MOST_SPECIALISATIONS:
+            kept.popitem(last=False)
+    kept.move_to_end(key)
+    return kept[key]
+
+
+class _TensorModel:
+    """A model that takes only tensors, compiled for each value or shape that decides a rank or an axis."""
+
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        parsed = read_model(model)
+        declared = declared_inputs(parsed)
+        for value in parsed.proto.graph.input:
+            if is_string(value):
+                declared.pop(value.name, None)  # host operators take any shape
+            else:
+                declared_dtype(value)  # refuses an unsupported type now, even if compiling has to wait
+        self._source, self._options = model, options
+        self._listed = [value.name for value in parsed.proto.graph.input]
+        self._fixed_shapes = {name for name, shape in declared.items() if shape is None}
+        self._open_shapes = {n for n, shape in declared.items() if not all(isinstance(s, int) for s in shape or ())}
+        self._fixed_values: set[str] = set()
+        self.compiled: OrderedDict[Hashable, ge.Model] = OrderedDict()
+        if not self._fixed_shapes:
+            try:
+                self._compile({})
+            except NeedsConstant as need:
+                self._specialise_for(need)
+
+    def model_for(self, feeds: Mapping[str, Any]) -> tuple[ge.Model, dict[str, Any]]:
+        """The code for these feeds, and those of them that it has not compiled in."""
         while True:
             try:
                 model = self._compile(feeds)
@@ -82,7 +130,7 @@ class PreparedModel(base.BackendRep):
             taken = {spec.name for spec in (*model.inputs, *model.optional_inputs)} | self._fixed_values
             overridden = {name for name in feeds if name in self._listed and name not in taken}
             if not overridden:
-                return model
+                return model, {name: value for name, value in feeds.items() if name not in self._fixed_values}
             self._fixed_values |= overridden
 
     def _specialise_for(self, need: NeedsConstant) -> None:
@@ -100,12 +148,9 @@ class PreparedModel(base.BackendRep):
         shapes = {name: _shape_of(name, feeds[name]) for name in sorted(self._fixed_shapes)}
         values = ((name, array.dtype, array.shape, array.tobytes()) for name, array in constants.items())
         key = tuple(shapes.items()), tuple(values)
-        if key not in self._compiled:
-            self._compiled[key] = ge.compile(self._source, shapes, constants=constants, **self._options)
-            if len(self._compiled) > _MOST_SPECIALISATIONS:
-                self._compiled.popitem(last=False)
-        self._compiled.move_to_end(key)
-        return self._compiled[key]
+        return _recall(
+            self.compiled, key, lambda: ge.compile(self._source, shapes, constants=constants, **self._options)
+        )
 
 
 class Backend(base.Backend):

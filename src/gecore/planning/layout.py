@@ -105,8 +105,10 @@ class _Chooser:
                 self.first_written[value] = self.epoch
         if declaration is p.concat:
             ports = range(node in self.appends, len(node.inputs))
+            # Where a part lies may depend on sizes that cancel in the whole.
+            symbols = node.output.type.symbols.union(*(part.type.symbols for part in node.operands))
             for port in ports:
-                self._claim(node, port, self.orders[node.output], node.output.type.symbols, exact=False)
+                self._claim(node, port, self.orders[node.output], symbols, exact=False)
             self.first_written[node.output] = min(self.first_written[node.operands[port]] for port in ports)
             if node in self.appends:
                 self.placed.add(node.output)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def prepare_feeds(feeds: object, specs: Sequence[TensorSpec]) -> dict[str, npt.NDArray[Any]]:
     """Shapes are left for the C runtime to check."""
-    named = _by_name(feeds, [spec for spec in specs if not spec.optional])
+    named = by_name(feeds, [spec for spec in specs if not spec.optional])
     check_names(named, specs, "input")
     missing = [spec for spec in specs if not spec.optional and named.get(spec.name) is None]
     if missing:
@@ -32,7 +32,7 @@ def check_names(given: Iterable[object], specs: Sequence[TensorSpec], role: str)
             raise GeError(f"the model has no {role} {name!r}. {_suggestion(name, names)}Its {role}s are {_list(names)}")
 
 
-def _by_name(feeds: object, required: Sequence[TensorSpec]) -> Mapping[Any, object]:
+def by_name(feeds: object, required: Sequence[TensorSpec]) -> Mapping[Any, object]:
     if isinstance(feeds, Mapping):
         return feeds
     values = feeds if isinstance(feeds, Sequence) and not isinstance(feeds, str | bytes | memoryview) else [feeds]
@@ -95,6 +95,9 @@ def _convert_numbers(value: object, array: npt.NDArray[Any], spec: TensorSpec) -
             except (OverflowError, ValueError):
                 converted = array.astype(spec.dtype)
             lost = converted.astype(object) != exact
+        elif "int" in spec.dtype.name:  # those of 4 and 2 bits, which NumPy does not count as integers
+            converted = array.astype(spec.dtype)
+            lost = converted.astype(np.int8) != array
         else:
             converted = array.astype(spec.dtype)
             lost = np.isfinite(array) & ~np.isfinite(converted)

@@ -3,7 +3,7 @@
 A converter is a function, or an operator that already has the right signature. Its positional parameters take
 the node's inputs, and its keyword-only ones the attributes, with the defaults of the node's own opset. An
 attribute that later opsets turned into an input arrives as that input, so that one converter serves both. A
-converter that has the keyword `site` gets the `Site`.
+converter that has the keyword `site` gets the `Site`. Only one that asks for them is given sequences and optionals.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from gecore.errors import GeError
+from gecore.frontends.onnx.containers import Item, as_tensor
 from gecore.ir.graph import Value
 from gecore.ops.declaration import Operator
 from gecore.ops.shapes import Const
@@ -56,7 +57,7 @@ class Signature:
     required_attributes: tuple[str, ...]
     defaults: dict[str, Any]
 
-    def check(self, inputs: Sequence[Value | None], attributes: Sequence[AttributeProto], outputs: int) -> None:
+    def check(self, inputs: Sequence[Item | None], attributes: Sequence[AttributeProto], outputs: int) -> None:
         """Refuse a node that its schema does not allow."""
         fewest, most = self.input_counts
         if not fewest <= len(inputs) <= most:
@@ -92,6 +93,8 @@ def attribute_value(attribute: AttributeProto) -> Any:
 @functools.cache
 def signature_of(domain: str, op_type: str, opset: int) -> Signature | None:
     """The signature in force at an opset, if the installed onnx knows one."""
+    if (domain, op_type) == ("", "LayerNormalization"):
+        opset = max(opset, 17)  # ONNX Runtime had it first, and its optimiser writes it into models of any opset
     try:
         schema = onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
@@ -118,8 +121,8 @@ def constant(value: npt.ArrayLike, dtype: npt.DTypeLike = np.int64) -> Value:
 class Converter:
     """Adds the operators that stand for one ONNX operator."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], takes_containers: bool = False) -> None:
+        self._function, self._takes_containers = function, takes_containers
         parameters = inspect.signature(function.body if isinstance(function, Operator) else function).parameters
         self._ports = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         self._keywords = {name for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
@@ -127,8 +130,11 @@ class Converter:
         self._takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
     def __call__(
-        self, inputs: Sequence[Value | None], given: Mapping[str, Any], defaults: Mapping[str, Any], site: Site
-    ) -> Sequence[Value]:
+        self, inputs: Sequence[Item | None], given: Mapping[str, Any], defaults: Mapping[str, Any], site: Site
+    ) -> Sequence[Item]:
+        for place, item in enumerate(inputs):
+            if item is not None and not self._takes_containers:
+                as_tensor(item, f"its input {place}")
         if not self._is_variadic and any(inputs[len(self._ports) :]):
             raise GeError(f"more than {len(self._ports)} inputs are not supported")
         arguments: dict[str, Any] = {"site": site} if "site" in self._keywords else {}
@@ -147,13 +153,13 @@ class Converter:
 CONVERTERS: dict[tuple[str, str], Converter] = {}
 
 
-def converts(*op_types: str, domain: str = "") -> Callable[[F], F]:
+def converts(*op_types: str, domain: str = "", takes_containers: bool = False) -> Callable[[F], F]:
     """Declare the converter of these ONNX operators."""
 
     def register(function: F) -> F:
         for op_type in op_types:
             assert (domain, op_type) not in CONVERTERS, f"{op_type} has two converters"
-            CONVERTERS[domain, op_type] = Converter(function)
+            CONVERTERS[domain, op_type] = Converter(function, takes_containers)
         return function
 
     return register

@@ -55,6 +55,8 @@ def to_graph(
     _check_operators(scope, nodes)
 
     required = declared_inputs(model)
+    for name in required:
+        declared_dtype(listed[name])  # a type that is refused matters more than a shape that is missing
     check_names(constants or {}, listed, required, "constants")
     check_names(input_shapes or {}, listed, required, "input_shape")
     fixed = {name: constant_for(listed[name], array) for name, array in (constants or {}).items()}

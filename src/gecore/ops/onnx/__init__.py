@@ -4,16 +4,21 @@ from gecore.ops.onnx import (
     arithmetic,
     control,
     detection,
+    features,
     fourier,
     indexing,
+    matrices,
     quantisation,
     random,
     recurrent,
     sampling,
+    sequences,
+    training,
+    trees,
     windows,
 )
 
 __all__ = [
-    "arithmetic", "control", "detection", "fourier", "indexing", "quantisation", "random", "recurrent", "sampling",
-    "windows",
+    "arithmetic", "control", "detection", "features", "fourier", "indexing", "matrices", "quantisation", "random",
+    "recurrent", "sampling", "sequences", "training", "trees", "windows",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with a matrix of the roots of unity. That suits the short frames of audio models."""
+"""Fourier transforms, as products with matrices of the roots of unity, and the filters that follow them."""
 
 from __future__ import annotations
 
@@ -18,9 +18,13 @@ from gecore.ops.arrays import (
     conform,
     int_of,
     move_axis,
+    pad_axis,
+    pick,
+    places,
     reshape,
     scalar_of,
     slice_axis,
+    static_size,
     take,
     widened,
     with_axes,
@@ -29,6 +33,9 @@ from gecore.ops.declaration import operator, require
 from gecore.ops.known import dims_of
 from gecore.ops.products import matmul
 
+# Up to this length one product is faster than two shorter ones and the work between them.
+_LONGEST_DIRECT = 128
+
 
 def _positive(x: Value, role: str) -> Dim:
     (size,) = dims_of(scalar_of(x, role), role, 1)
@@ -36,25 +43,64 @@ def _positive(x: Value, role: str) -> Dim:
     return size
 
 
+def _rotations(turns: Value, parts: int, results: int) -> Value:
+    """The real matrix that turns a number by each of these fractions of a turn, in two new last axes."""
+    rank = turns.rank + 2
+    # An imaginary part is a quarter turn.
+    quarters = cast(along(p.iota(size=parts), -2, rank) - along(p.iota(size=results), -1, rank), DType.F64)
+    turns = with_axes(turns, [rank - 2, rank - 1]) + quarters / 4
+    # An odd number of quarter turns gives exactly 0, which the cosine of a rounded angle does not.
+    return p.select(p.eq(p.abs_(p.rem(turns * 2, 1)), 0.5), 0, p.cos(turns * (2 * math.pi)))
+
+
+def _turns(left: Dim, right: Dim, length: Dim, inverse: bool) -> Value:
+    """The matrix of the angles of the roots of unity, as fractions of a turn."""
+    steps = p.rem(along(p.iota(size=left), 0, 2) * along(p.iota(size=right), 1, 2), length)
+    return cast(steps if inverse else -steps, DType.F64) / length
+
+
+def _direct(x: Value, length: Dim, count: Dim, results: int, inverse: bool) -> Value:
+    """The first `count` sums for x [rows, samples, parts], each of `results` parts, by one product."""
+    rows, samples, parts = x.shape
+    matrix = move_axis(_rotations(_turns(samples, count, length, inverse), static_size(parts, "parts"), results), 2, 1)
+    matrix = reshape(cast(matrix, x.dtype), (samples * parts, count * results))
+    return reshape(matmul(reshape(x, (rows, samples * parts)), matrix), (rows, count, results))
+
+
+def _sums(x: Value, length: Dim, count: Dim, results: int, inverse: bool) -> Value:
+    """What `_direct` gives, by Cooley and Tukey's two shorter transforms where the length is long and has factors."""
+    if not isinstance(length, int) or length <= _LONGEST_DIRECT:
+        return _direct(x, length, count, results, inverse)
+    fine = max(factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0)
+    if fine == 1:
+        return _direct(x, length, count, results, inverse)
+    # Sample a * fine + b adds to result c + d * coarse: first a gives way to c, and then b to d.
+    coarse, (rows, samples, parts) = length // fine, x.shape
+    columns = move_axis(reshape(pad_axis(x, 1, 0, length - samples), (rows, coarse, fine, parts)), 2, 1)
+    first = _sums(reshape(columns, (rows * fine, coarse, parts)), coarse, coarse, 2, inverse)
+    first = move_axis(reshape(first, (rows, fine, coarse, 2, 1)), 2, 1)
+    twiddles = with_axes(cast(_rotations(_turns(coarse, fine, length, inverse), 2, 2), x.dtype), [0])
+    turned = pick(first, 3, 0) * pick(twiddles, 3, 0) + pick(first, 3, 1) * pick(twiddles, 3, 1)
+    needed = symbolic.ceil_div(count, coarse)
+    second = _sums(reshape(turned, (rows * coarse, fine, 2)), fine, needed, results, inverse)
+    ordered = move_axis(reshape(second, (rows, coarse, needed, results)), 2, 1)
+    return slice_axis(reshape(ordered, (rows, needed * coarse, results)), 1, 0, count)
+
+
 def _transform(x: Value, length: Dim, inverse: bool, onesided: bool) -> Value:
     """The transform of x [..., samples, 1 or 2], cut or padded with zeros to `length` samples."""
-    parts, to_real, half = x.shape[-1], inverse and onesided, length // 2 + 1
+    *batch, _, parts = x.shape
+    to_real, half = inverse and onesided, length // 2 + 1
     if parts not in (1, 2):
         raise GeError(f"the last axis must hold a real part and perhaps an imaginary one, but its size is {parts}")
-    count = symbolic.minimum(x.shape[-2], half if to_real else length)
-    shape = (half if onesided and not inverse else length, 1 if to_real else 2)
-    # The matrix's axes are sample, its part, result and its part. An imaginary part is a quarter turn.
-    sample, part, result, result_part = (
-        along(p.iota(size=n), axis, 4) for axis, n in enumerate((count, parts, *shape))
-    )
-    turns = cast(p.rem(sample * result, length), DType.F64) / length
-    matrix = p.cos(((turns if inverse else -turns) + cast(part - result_part, DType.F64) / 4) * (2 * math.pi))
+    samples = symbolic.minimum(x.shape[-2], half if to_real else length)
+    count, results = half if onesided and not inverse else length, 1 if to_real else 2
+    rows = reshape(widened(slice_axis(x, -2, 0, samples)), (symbolic.product(batch), samples, parts))
     if to_real:
-        matrix = p.select(p.eq(sample, 0) | p.eq(sample * 2, length), matrix, matrix * 2)  # the mirrored half
-    wide = widened(slice_axis(x, -2, 0, count))
-    matrix = reshape(cast(matrix / length if inverse else matrix, wide.dtype), (count * parts, shape[0] * shape[1]))
-    y = matmul(reshape(wide, (*x.shape[:-2], count * parts)), matrix)
-    return cast(reshape(y, (*x.shape[:-2], *shape)), x.dtype)
+        sample = places(rows, 1)
+        rows = p.select(p.eq(sample, 0) | p.eq(sample * 2, length), rows, rows * 2)  # the mirrored half
+    y = _sums(rows, length, count, results, inverse)
+    return cast(reshape(y / length if inverse else y, (*batch, count, results)), x.dtype)
 
 
 @operator(domain="onnx")
@@ -92,3 +138,28 @@ def STFT(
     if window is not None:
         frames = frames * along(conform(window, [length], "the window"), 2, 4)
     return _transform(frames, length, inverse=False, onesided=bool(onesided))
+
+
+@operator(domain="onnx")
+def MelWeightMatrix(
+    num_mel_bins: Value,
+    dft_length: Value,
+    sample_rate: Value,
+    lower_edge_hertz: Value,
+    upper_edge_hertz: Value,
+    *,
+    dtype: DType = DType.F32,
+) -> Value:
+    """The matrix [frequencies, bands] of triangular filters that are evenly spaced on the mel scale."""
+    bands, length = _positive(num_mel_bins, "num_mel_bins"), _positive(dft_length, "dft_length")
+    rate, lowest, highest = (
+        cast(scalar_of(x, "each rate and edge"), DType.F64) for x in (sample_rate, lower_edge_hertz, upper_edge_hertz)
+    )
+    low, high = p.log1p(lowest / 700), p.log1p(highest / 700)  # mels, but for a factor that cancels
+    hertz = 700 * p.expm1(low + cast(p.iota(size=bands + 2), DType.F64) * ((high - low) / (bands + 2)))
+    hertz = p.select(p.eq(p.iota(size=bands + 2), 0), lowest, hertz)  # rounding must not move it to the bin below
+    corners = along(p.floor(hertz * (length + 1) / rate), 1, 2)
+    left, peak, right = (slice_axis(corners, 1, start, bands) for start in range(3))
+    frequency = along(cast(p.iota(size=length // 2 + 1), DType.F64), 0, 2)
+    slope = p.select(frequency < peak, (frequency - left) / (peak - left), (right - frequency) / (right - peak))
+    return cast(p.select(p.eq(frequency, peak), 1, p.maximum(slope, 0)), dtype)

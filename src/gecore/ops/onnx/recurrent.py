@@ -31,6 +31,7 @@ from gecore.ops.arrays import (
     widened,
 )
 from gecore.ops.declaration import operator
+from gecore.ops.known import require_all
 from gecore.ops.subgraphs import repeat_for
 
 Activation = Callable[[Value], Value]
@@ -120,6 +121,7 @@ class _Layer:
         b = full((ways, 2 * width), 0, x.dtype) if b is None else widened(conform(b, (ways, 2 * width), "B"))
         if lengths is not None:
             lengths = reshape(cast(as_indices(conform(lengths, [batch], "sequence_lens")), DType.I64), (batch, 1))
+            require_all((lengths >= 0) & (lengths <= steps), "sequence_lens must lie between 0 and the length of X")
         states = [self._first_state(given, (ways, batch, hidden), x.dtype) for given in first_states]
 
         each = len(usual_activations)

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from gecore.errors import GeError
+from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ir.symbolic import Dim
@@ -16,18 +21,22 @@ from gecore.ops.arrays import (
     axes_of,
     cast,
     check_choice,
+    check_length,
     check_rank,
     clamp,
     concat,
     conform,
     full,
+    per_channel,
     pick,
     reduce,
     reshape,
+    static_size,
     widened,
 )
 from gecore.ops.declaration import operator, require
 from gecore.ops.known import dims_of
+from gecore.ops.products import matmul
 from gecore.ops.resize import Sampling, cubic_weight, resize
 from gecore.ops.slicing import source_place
 
@@ -144,3 +153,87 @@ def RoiAlign(
         pooled = reduce(p.select(used, functools.reduce(p.maximum, terms), wide.dtype.lowest), "max", [3, 5])
     pooled = p.select(total > 0, pooled, 0)
     return cast(reshape(pooled, (*pooled.shape[:2], output_height, output_width)), x.dtype)
+
+
+@operator(domain="onnx")
+def AffineGrid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    """The grid for GridSample that applies affine maps [batch, n, n + 1] to an image of this size."""
+    check_rank(theta, "theta", 3, 3)
+    sizes = dims_of(size, "the size")
+    if len(sizes) not in (4, 5):
+        raise GeError(f"the size must have 4 or 5 entries, not {len(sizes)}")
+    count = len(sizes) - 2
+    maps = cast(widened(conform(theta, (sizes[0], count, count + 1), "theta")), DType.F64)
+    maps = reshape(maps, (sizes[0], *[1] * count, count, count + 1))
+    grid = pick(maps, -1, count)
+    for axis, extent in enumerate(sizes[2:], 1):
+        twice = along(cast(p.iota(size=extent), DType.F64), axis, grid.rank) * 2
+        coordinate = twice / symbolic.maximum(extent - 1, 1) if align_corners else (twice + 1) / extent
+        grid = grid + pick(maps, -1, count - axis) * (coordinate - 1)
+    return cast(grid, theta.dtype)
+
+
+@operator(domain="onnx")
+def DeformConv(
+    x: Value,
+    w: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    offset_group: int = 1,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    """A convolution whose every tap is moved by an offset, read between the pixels, and weighted by a mask."""
+    check_rank(x, "the input", 3)
+    check_rank(w, "the weights", x.rank, x.rank)
+    (batch, channels, *extents), filters, count = x.shape, w.shape[0], x.rank - 2
+    kernel = [static_size(size, "the kernel's shape") for size in kernel_shape or w.shape[2:]]
+    dilations, strides, pads = dilations or [1] * count, strides or [1] * count, pads or [0] * 2 * count
+    for role, items in (("kernel_shape", kernel), ("dilations", dilations), ("strides", strides)):
+        check_length(items, role, count)
+    check_length(pads, "pads", 2 * count)
+    if min(group, offset_group, *kernel, *dilations, *strides) < 1:
+        raise GeError("the groups, the kernel's shape, the dilations and the strides must be positive")
+    for size, parts in ((channels, group), (filters, group), (channels, offset_group)):
+        require(size % parts, "==", 0, "the groups must divide the channels")
+    w, taps = conform(w, (filters, channels // group, *kernel), "the weights"), math.prod(kernel)
+    spans = [
+        extent + pads[axis] + pads[count + axis] - dilations[axis] * (kernel[axis] - 1)
+        for axis, extent in enumerate(extents)
+    ]
+    sizes = [(span - 1) // stride + 1 for span, stride in zip(spans, strides)]
+    points, wide = symbolic.product(sizes), widened(x)
+    offset = cast(conform(offset, (batch, offset_group * taps * count, *sizes), "the offsets"), wide.dtype)
+    offset = reshape(offset, (batch, offset_group, taps, count, *sizes))
+    # The axes below are batch, offset group, channel in the group, tap and point. Pixels are read by one flat index.
+    spread, along_axes = (batch, offset_group, 1, taps, points), []
+    for axis, tap_places in enumerate(np.indices(kernel, np.int64).reshape(count, taps)):
+        start = along(p.iota(size=sizes[axis]) * strides[axis], 3 + axis, 3 + count)
+        start = start + along(p.const(value=tap_places * dilations[axis] - pads[axis]), 2, 3 + count)
+        position = reshape(cast(start, wide.dtype) + pick(offset, 3, axis), spread)
+        along_axes.append(_taps(position, extents[axis], "linear", "zeros"))
+    pixels = reshape(wide, (batch, offset_group, channels // offset_group, 1, symbolic.product(extents)))
+    terms = []
+    for corner in itertools.product(*along_axes):
+        indices, weights, counts = zip(*corner, strict=True)
+        flat = functools.reduce(
+            p.add, (index * symbolic.product(extents[axis + 1 :]) for axis, index in enumerate(indices))
+        )
+        term = p.gather(pixels, [flat], axes=[4]) * functools.reduce(p.mul, weights)
+        terms.append(p.select(functools.reduce(p.and_, counts), term, 0))
+    samples = functools.reduce(p.add, terms)
+    if mask is not None:
+        samples = samples * reshape(
+            cast(conform(mask, (batch, offset_group * taps, *sizes), "the mask"), wide.dtype), spread
+        )
+    depth = channels // group * taps
+    y = matmul(
+        reshape(cast(w, wide.dtype), (group, filters // group, depth)), reshape(samples, (batch, group, depth, points))
+    )
+    y = reshape(y, (batch, filters, *sizes))
+    return cast(y if bias is None else y + per_channel(cast(bias, wide.dtype), y, 1, "the bias"), x.dtype)

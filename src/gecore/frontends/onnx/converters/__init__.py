@@ -1,17 +1,23 @@
 """The converter of each ONNX operator, by family. One without a converter is replaced by ONNX's own function body."""
 
 from gecore.frontends.onnx.converters import (
+    classical,
     control,
     elementwise,
     indexing,
     layers,
+    microsoft,
+    qlinear,
     quantisation,
     random,
     reductions,
     sampling,
+    sequences,
     shapes,
+    training,
 )
 
 __all__ = [
-    "control", "elementwise", "indexing", "layers", "quantisation", "random", "reductions", "sampling", "shapes",
+    "classical", "control", "elementwise", "indexing", "layers", "microsoft", "qlinear", "quantisation", "random",
+    "reductions", "sampling", "sequences", "shapes", "training",
 ]  # fmt: skip

@@ -5,13 +5,15 @@ What a converter adds may depend on its inputs' types, so a loop's body is conve
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from onnx import GraphProto
 
 from gecore.errors import GeError
+from gecore.frontends.onnx.containers import Form, Item, as_tensor
 from gecore.frontends.onnx.registry import Site, constant, converts, same_name
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Level, Value
@@ -19,36 +21,74 @@ from gecore.ir.symbolic import Dim, Symbol, substitute, symbols_of
 from gecore.ir.types import TensorType
 from gecore.ops.arrays import axis_of, check_length, check_rank
 from gecore.ops.control import If
-from gecore.ops.declaration import require
+from gecore.ops.declaration import NeedsConstant, require
 from gecore.ops.onnx.control import BatchedScan, Loop, Scan
 from gecore.ops.onnx.detection import NonMaxSuppression
 from gecore.ops.onnx.recurrent import GRU, LSTM, RNN
 from gecore.ops.shapes import Reshape, Unsqueeze
 from gecore.ops.subgraphs import trace_body, trace_branches
 
+T = TypeVar("T")
+
 same_name(RNN, GRU, LSTM, NonMaxSuppression)
 
 
+class _FormsWidened(Exception):
+    """A sequence or an optional did not fit the tensors chosen for it, so the subgraphs must be converted again."""
+
+
+def _as_tensors(forms: list[Form], items: Sequence[Item]) -> list[Value]:
+    """The tensors that stand for items. Where the forms do not hold those, they are widened in place instead."""
+    old, forms[:] = list(forms), [form.widened(item) for form, item in zip(forms, items, strict=True)]
+    if forms != old:
+        raise _FormsWidened
+    return [x for form, item in zip(forms, items) for x in form.tensors(item)]
+
+
+def _as_items(forms: Sequence[Form], tensors: Iterable[Value]) -> list[Item]:
+    """The inverse of `_as_tensors`. Tensors beyond the forms follow as they are."""
+    remaining = iter(tensors)
+    return [*[form.item(remaining) for form in forms], *remaining]
+
+
+def _once_forms_settle(trace: Callable[[], T]) -> T:
+    while True:
+        with contextlib.suppress(_FormsWidened):
+            return trace()
+
+
 @converts("If")
-def _if(cond: Value, *, then_branch: GraphProto, else_branch: GraphProto, site: Site) -> list[Value | None]:
+def _if(cond: Value, *, then_branch: GraphProto, else_branch: GraphProto, site: Site) -> list[Item | None]:
     if cond.dtype is not DType.BOOL:
         raise GeError(f"the condition must be bool, not {cond.dtype}")
     # An output that nobody reads may differ in rank between the branches, and do no harm.
     places = [place for place, is_read in enumerate(site.wanted) if is_read]
+    forms: list[Form] = []
 
-    def convert(graph: GraphProto) -> list[Value]:
+    def convert(graph: GraphProto) -> list[Item]:
         if graph.input or len(graph.output) != len(site.wanted):
             raise GeError(f"the branch '{graph.name}' must have no inputs and {len(site.wanted)} outputs")
         return site.scope.convert_graph(graph, {}, [graph.output[place].name for place in places])
 
-    def convert_both() -> Sequence[Value]:
-        functions = {"then_branch": partial(convert, then_branch), "else_branch": partial(convert, else_branch)}
-        (then_graph, else_graph), captured = trace_branches(functions, Level.TYPED)
+    def as_branch(graph: GraphProto) -> list[Value]:
+        items = convert(graph)
+        forms[:] = forms or map(Form.of, items)
+        return _as_tensors(forms, items)
+
+    def convert_both() -> list[Item]:
+        functions = {"then_branch": partial(as_branch, then_branch), "else_branch": partial(as_branch, else_branch)}
+        (then_graph, else_graph), captured = _once_forms_settle(lambda: trace_branches(functions, Level.TYPED))
+        for a, b in zip(then_graph.outputs, else_graph.outputs, strict=True):
+            if a.rank != b.rank:
+                raise NeedsConstant(
+                    f"an output is {a.type} in then_branch but {b.type} in else_branch, and ranks are fixed. So the "
+                    "condition must be known at compile time (for one on shapes, `input_shape` is enough)",
+                    [cond],
+                )
         # To GE's If, a vector that holds one False is true.
         scalar = Reshape(cond, constant([])) if cond.rank else cond
-        return If(scalar, captured, then_branch=then_graph, else_branch=else_graph)
+        return _as_items(forms, If(scalar, captured, then_branch=then_graph, else_branch=else_graph))
 
-    results: Sequence[Value]
     if cond.constant is not None and cond.constant.size == 1:
         results = convert(then_branch if cond.constant.item() else else_branch)
     else:
@@ -81,31 +121,49 @@ def _equal_unless_empty(cond: Value) -> tuple[Dim, Dim] | None:
     return (a.item(), b.item()) if substitute(difference, filled) == 0 else None
 
 
-def _convert_body(body: GraphProto, site: Site, *inputs: Value) -> list[Value]:
+def convert_body(body: GraphProto, site: Site, *inputs: Item) -> list[Item]:
+    """Add a subgraph's nodes, and give its outputs."""
     if len(body.input) != len(inputs):
         raise GeError(f"the body must have {len(inputs)} inputs, not {len(body.input)}")
     return site.scope.convert_graph(body, {declared.name: x for declared, x in zip(body.input, inputs)})
 
 
-def _present(values: Sequence[Value | None]) -> list[Value]:
+def _present(values: Sequence[T | None]) -> list[T]:
     if None in values:
         raise GeError("a loop value cannot be left out")
     return [value for value in values if value is not None]
 
 
-@converts("Loop")
-def _loop(*inputs: Value | None, body: GraphProto, site: Site) -> Sequence[Value]:
-    state = _present(inputs[2:])
+def loop(limit: Value | None, cond: Value | None, state: Sequence[Item], turn: Callable[..., list[Item]]) -> list[Item]:
+    """ONNX's Loop, with `cond, *state, *stacked = turn(number, cond, *state)` as its body."""
+    forms = list(map(Form.of, state))
 
-    def turn(*given: Value) -> list[Value]:
+    def body(number: Value, goes_on: Value, *tensors: Value) -> list[Value]:
+        results, end = turn(number, goes_on, *_as_items(forms, tensors)), 1 + len(state)
+        if len(results) < end:
+            raise GeError(f"the body gives {len(results)} values, too few for the next turn")
+        stacked = [as_tensor(item, "each scan output") for item in results[end:]]
+        return [as_tensor(results[0], "the body's condition"), *_as_tensors(forms, results[1:end]), *stacked]
+
+    def trace() -> Sequence[Value]:
+        first = _as_tensors(forms, state)
+        types = [TensorType(DType.I64, ()), TensorType(DType.BOOL, ()), *(x.type for x in first)]
+        graph, captured = trace_body(body, types, {place + 2: place + 1 for place in range(len(first))}, Level.TYPED)
+        return Loop(limit, cond, [*first, *captured], body=graph, carried=len(first))
+
+    return _as_items(forms, _once_forms_settle(trace))
+
+
+@converts("Loop", takes_containers=True)
+def _loop(*inputs: Item | None, body: GraphProto, site: Site) -> list[Item]:
+    def turn(number: Value, goes_on: Value, *state: Item) -> list[Item]:
         # Some exporters declare the turn's number and the condition as vectors of one element.
         vectors = [len(declared.type.tensor_type.shape.dim) == 1 for declared in body.input[:2]]
-        scalars = [Unsqueeze(x, axes=[0]) if is_vector else x for x, is_vector in zip(given, vectors)]
-        return _convert_body(body, site, *scalars, *given[len(scalars) :])
+        scalars = [Unsqueeze(x, axes=[0]) if is_vector else x for x, is_vector in zip((number, goes_on), vectors)]
+        return convert_body(body, site, *scalars, *(number, goes_on)[len(scalars) :], *state)
 
-    types = [TensorType(DType.I64, ()), TensorType(DType.BOOL, ()), *(x.type for x in state)]
-    graph, captured = trace_body(turn, types, {place + 2: place + 1 for place in range(len(state))}, Level.TYPED)
-    return Loop(inputs[0], inputs[1], [*state, *captured], body=graph, carried=len(state))
+    limit, cond = (None if x is None else as_tensor(x, "the trip count and the condition each") for x in inputs[:2])
+    return loop(limit, cond, _present(inputs[2:]), turn)
 
 
 @converts("Scan")
@@ -124,8 +182,12 @@ def _scan(*inputs: Value | None, body: GraphProto, num_scan_inputs: int, site: S
         if axis is not None:
             del shape[axis_of(axis, len(shape))]
         types.append(TensorType(x.dtype, tuple(shape)))
+
+    def turn(*given: Value) -> list[Value]:
+        return [as_tensor(item, "each output of the body") for item in convert_body(body, site, *given)]
+
     feedback = {place: place for place in range(carried)}
-    graph, captured = trace_body(partial(_convert_body, body, site), types, feedback, Level.TYPED)
+    graph, captured = trace_body(turn, types, feedback, Level.TYPED)
     attributes = {"body": graph, "carried": carried, "num_scan_inputs": num_scan_inputs, **layout}
     values += captured
     return BatchedScan(inputs[0], values, **attributes) if is_batched else Scan(values, **attributes)

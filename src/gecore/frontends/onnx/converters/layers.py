@@ -18,6 +18,7 @@ from gecore.ops.arrays import axis_of
 from gecore.ops.convolution import Conv2D, Conv2DTranspose, Conv3D, filter_sizes
 from gecore.ops.onnx import windows
 from gecore.ops.onnx.arithmetic import BatchNormalizationTraining, LpNormalization
+from gecore.ops.onnx.matrices import Det
 from gecore.ops.onnx.windows import window_of
 from gecore.ops.reductions import ReduceSum
 from gecore.ops.shapes import BroadcastTo, Expand, Fill, Flatten, Reshape, Squeeze, Unsqueeze, ZerosLike
@@ -25,6 +26,7 @@ from gecore.ops.windows import Window
 
 Ints = Sequence[int]
 
+same_name(Det)
 same_name(pooling.GlobalAveragePool, windows.LRN, windows.MaxUnpool)
 converts("MatMul")(products.BatchMatMulV2)
 

@@ -6,11 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from gecore.frontends.onnx.registry import Site, converts, same_name
+from gecore.frontends.onnx.tensors import dtype_of
 from gecore.ir.graph import Value
 from gecore.ops.onnx import fourier, sampling
 from gecore.ops.resize import Resize
 
-same_name(fourier.DFT, fourier.STFT)
+same_name(fourier.DFT, fourier.STFT, sampling.AffineGrid, sampling.DeformConv)
+
+
+@converts("MelWeightMatrix")
+def _mel_weight_matrix(*inputs: Value, output_datatype: int) -> Value:
+    return fourier.MelWeightMatrix(*inputs, dtype=dtype_of(output_datatype))
 
 
 @converts("Upsample")
