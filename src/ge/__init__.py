@@ -78,7 +78,7 @@ def compile(
             model, starting as zeros with each open size at its least, until `Model.reset`.
     """
     from ge import _compilation, _options
-    from gecore.frontends.gears import shapes_of_gears
+    from gecore.frontends.gears import gear_labels, shapes_of_gears
     from gecore.frontends.input_shapes import read_input_shapes
 
     options = _options.Options(
@@ -89,6 +89,7 @@ def compile(
         reuse_memory=_options.read_switch("reuse_memory", reuse_memory),
         streams=_options.read_streams(streams),
         state=_options.read_state(state),
+        gear_labels=gear_labels(dynamic_batch_size, dynamic_image_size),
     )
     _options.check_precision(precision)
     return _compilation.compile_source(source, options, _options.read_switch("cache", cache))

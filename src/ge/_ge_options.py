@@ -228,7 +228,7 @@ class GeOptions:
 
 
 def interpret(
-    options: Mapping[str, str], *, inherited: Mapping[str, str] | None = None, warn: bool = True, as_flags: bool = False
+    options: object, *, inherited: Mapping[str, str] | None = None, warn: bool = True, as_flags: bool = False
 ) -> GeOptions:
     """Check options, warn of each that has no effect, and put the others into one form.
 
@@ -236,11 +236,8 @@ def interpret(
     warning; with `warn=False`, nothing does.
     With `as_flags`, messages use atc's spelling.
     """
-    if not isinstance(options, Mapping) or not all(isinstance(x, str) for pair in options.items() for x in pair):
-        raise TypeError("options must be a dict from strings to strings")
-    overridden = {*options, *(key for rivals in _RIVALS if not rivals.isdisjoint(options) for key in rivals)}
-    kept = {key: value for key, value in (inherited or {}).items() if key not in overridden}
-    given = _Given({**kept, **options}, as_flags)
+    options = strings(options)
+    given = _Given(merged(inherited or {}, options), as_flags)
     gear_options = [given.get(f"ge.dynamic{key}") for key in ("Dims", "BatchSize", "ImageSize")]
     shapes = given.get("input_shape_range") or given.get("input_shape") or given.get("ge.inputShape")
     cpu = given.get("ge.host_env_cpu") or platform.machine()
@@ -259,9 +256,23 @@ def interpret(
         debug=DebugOptions(disabled=_disabled(given)),
     )
     for key, message in given.warnings if warn else ():
-        if key not in kept:
+        if key in options:
             warnings.warn(message, stacklevel=_caller_level())
     return result
+
+
+def strings(options: object) -> dict[str, str]:
+    """A copy of a user's options. None is no options."""
+    options = {} if options is None else options
+    if not isinstance(options, Mapping) or not all(isinstance(x, str) for pair in options.items() for x in pair):
+        raise TypeError("options must be a dict from strings to strings")
+    return dict(options)
+
+
+def merged(wider: Mapping[str, str], narrower: Mapping[str, str]) -> dict[str, str]:
+    """The narrower level wins, also where it says the same thing by another key."""
+    overridden = {key for rivals in _RIVALS if not rivals.isdisjoint(narrower) for key in rivals}
+    return {key: value for key, value in wider.items() if key not in overridden} | dict(narrower)
 
 
 def nearest(name: str, known: Iterable[str], prefix: str = "") -> str:

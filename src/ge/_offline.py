@@ -54,6 +54,8 @@ def type_built(built: Graph, options: GeOptions, variable_types: Mapping[str, Te
 
     def add_gear(shapes: Mapping[str, Shape]) -> None:
         result = translation.translate(built, shapes, None, options.out_nodes or None, variable_types=variable_types)
+        if not result.graph.outputs:
+            raise GeError(f"the graph '{built.name}' has no outputs")
         typed.image_inputs = options.adapt(result.graph, len(result.output_formats))
         typed.gears.append(result.graph)
         typed.translations.append(result)

@@ -26,6 +26,7 @@ class Options:
     reuse_memory: bool = True
     streams: int | None = None
     state: dict[str, str] = field(default_factory=dict)
+    gear_labels: tuple[tuple[int, ...], ...] = ()  # by which `acl` selects a gear
 
     def identity(self) -> dict[str, object]:
         """The options in a form whose `repr` leaves nothing out."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ge import _offline
 from ge._arguments import Uncopyable, checked, list_of, path
-from ge._ge_options import GeOptions, interpret
+from ge._ge_options import GeOptions, interpret, strings
 from ge._progress import terminal_progress
 from ge.error import GeError, reported_as
 from ge.graph import Graph
@@ -60,12 +60,12 @@ class GraphWithOptions:
 
     def __post_init__(self) -> None:
         checked(self.graph, Graph, "graph")
-        self.build_options = _strings(self.build_options)
+        self.build_options = strings(self.build_options)
 
 
 def build_initialize(global_options: Mapping[str, str] | None = None) -> None:
     """Sets the options of all later builds. Building works without it too."""
-    options = _strings(global_options)
+    options = strings(global_options)
     with reported_as("BuildInitialize"):
         interpret(options)
     build_finalize()
@@ -109,16 +109,8 @@ def bundle_save_model(output_file: str, model: ModelBuffer) -> None:
     _save("BundleSaveModel", output_file, model, is_bundle=True)
 
 
-def _strings(options: object) -> dict[str, str]:
-    if options is None:
-        return {}
-    if not isinstance(options, Mapping) or not all(isinstance(x, str) for pair in options.items() for x in pair):
-        raise TypeError("options must be a dict from strings to strings")
-    return dict(options)
-
-
 def _options_of(member: GraphWithOptions) -> GeOptions:
-    return interpret(_strings(member.build_options), inherited=_global_options)
+    return interpret(member.build_options, inherited=_global_options)
 
 
 def _compile(typed: _offline.Typed) -> ModelBuffer:
