@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import ge
+from ge.cli import main
 from gecore.frontends.onnx.tensors import CODES, TensorReader
 from gecore.ir.dtypes import DType
 
@@ -132,6 +133,17 @@ def test_arithmetic_is_refused_by_name(op, inputs):
 
 def test_another_type_of_one_byte_is_refused():
     feeds = {"x": np.zeros(2, ml_dtypes.int4)}
-    model = ge.compile(model_of([node("Cast", ["x"], ["y"], to=onnx.TensorProto.FLOAT)], feeds, ["y"]), cache=False)
+    model = ge.compile(model_of([node("Cast", ["x"], ["y"], to=TensorProto.FLOAT)], feeds, ["y"]), cache=False)
     with pytest.raises(ge.GeError, match="must be int4, not uint4"):
         model.run([np.zeros(2, ml_dtypes.uint4)])
+    with pytest.raises(ge.GeError, match="cannot hold the value 9"):
+        model.run({"x": [1, 9]})
+
+
+def test_the_command_reads_and_writes_them_as_opaque_bytes(tmp_path, monkeypatch):
+    x = every_value(DType.F8E5M2)
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model_of([node("Identity", ["x"], ["y"])], {"x": x}, ["y"]), "model.onnx")
+    np.save("x.npy", x.view("V1"))
+    assert main(["run", "model.onnx", "--input", "x=x.npy", "-o", "out.npz"]) == 0
+    assert np.load("out.npz")["y"].tobytes() == np.load("x.npy").tobytes()

@@ -158,8 +158,8 @@ def test_rules_and_passes_can_be_switched_off():
 def test_the_dump_sees_the_graph_after_each_pass():
     seen = []
     optimised(CLUTTERED, dump=lambda name, graph: seen.append((name, formula(graph))))
-    assert [name for name, _ in seen[:3]] == ["dead_code", "common_subexpressions", "simplify"]
-    assert seen[1][1] != seen[2][1] == "add(x, c)"
+    assert [name for name, _ in seen[:4]] == ["dead_code", "common_subexpressions", "integer_products", "simplify"]
+    assert seen[2][1] != seen[3][1] == "add(x, c)"
 
 
 def test_a_declined_rewrite_is_explained():

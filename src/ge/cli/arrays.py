@@ -57,9 +57,14 @@ def read_archive(path: str) -> Arrays:
     return {name: _parse(content, f"'{name}' in '{path}'") for name, content in members.items()}
 
 
+def _is_opaque(dtype: np.dtype[np.generic]) -> bool:
+    # Not by its kind: float8_e5m2 claims to be one of NumPy's floats, and then its files cannot be read.
+    return dtype.type.__module__ == "ml_dtypes"
+
+
 def restore_types(arrays: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
     """The .npy format has no bfloat16 or smaller types, and NumPy stores them as opaque bytes."""
-    opaque = {spec.name: spec.dtype for spec in specs if spec.dtype.kind == "V"}
+    opaque = {spec.name: spec.dtype for spec in specs if _is_opaque(spec.dtype)}
     return {
         name: array.view(opaque[name]) if name in opaque and array.dtype == f"V{opaque[name].itemsize}" else array
         for name, array in arrays.items()
@@ -71,7 +76,8 @@ def write_archive(path: str, arrays: Mapping[str, Array]) -> None:
     with replace_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, array, allow_pickle=False)
+                stored = array.view(f"V{array.itemsize}") if _is_opaque(array.dtype) else array
+                npy.write_array(member, stored, allow_pickle=False)
 
 
 def _split(assignment: str) -> tuple[str, str]:

@@ -18,7 +18,7 @@ from gecore.ops.primitives.views import reshape_index
 from gecore.planning import winograd
 from gecore.planning.buffers import Order
 from gecore.planning.elements import Apply, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
-from gecore.planning.fusion import Fusion, widens_on_load
+from gecore.planning.fusion import Fusion, is_unpacked, widens_on_load
 from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import is_depthwise, moving_axes
 from gecore.planning.options import PlanOptions
@@ -95,7 +95,7 @@ class _Lowering:
     def _element(self, value: Value, index: Index) -> Element:
         node, array = value.producer, value.constant
         if array is not None and array.size and _uniform(array):
-            return Literal(value.dtype, value=array.flat[0].item())
+            return Literal(value.dtype, value=(array.view("u1") if value.dtype.is_coded else array).flat[0].item())
         if node is None or node.op == p.const.key or (value in self.fusion.roots and value is not self.root):
             return Read(value.dtype, dims=index, value=value)
         self.names[node.name] = None
@@ -196,7 +196,9 @@ class _Lowering:
         left = self.stored(a, _broadcast((*leading, row, depth.dim), a.shape))
         own = _broadcast(tuple(leading), b.shape[:-2])  # the axes along which the right side changes
         right: Element
-        if b.constant is None:
+        if is_unpacked(b):
+            right = self.element(b, (*own, depth.dim, column.dim))
+        elif b.constant is None:
             right = self.stored(b, (*own, depth.dim, column.dim))
         else:
             which = reshape_index(own, b.shape[:-2], (symbolic.product(b.shape[:-2]),))

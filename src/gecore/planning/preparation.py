@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ops import primitives as p
+from gecore.ops.bounds import magnitude
 from gecore.ops.declaration import Builder, primitive_of, require
-from gecore.planning.fusion import is_product
+from gecore.planning.fusion import is_product, is_unpacked
 from gecore.planning.layout import surround
 
 # A reduction to one number is cut into pieces of this length, which threads share and which keep a sum accurate.
 _PIECE = 1 << 14
+_FEWEST_CHANNELS, _MOST_SLICES = 4, 32
 
 
 def prepare(graph: Graph) -> None:
@@ -34,34 +42,21 @@ def _narrow_left_sides(graph: Graph) -> None:
     for node in graph:
         if not is_product(node) or (x := node.operands[0]).dtype is not DType.I32 or x.constant is not None:
             continue
-        if _magnitude(x, 8) < 1 << 15:
+        if magnitude(x) < 1 << 15:
             if x not in narrowed:
                 with Builder(graph, node, node.name).active():
                     narrowed[x] = p.cast(p.cast(x, dtype=DType.I16), dtype=DType.I32)
             node.set_input(0, narrowed[x])
 
 
-def _magnitude(x: Value, depth: int) -> float:
-    """A bound on the size of an integer tensor's elements, from at most `depth` nodes back."""
-    if x.constant is not None:
-        return max(-int(x.constant.min(initial=0)), int(x.constant.max(initial=0)))
-    node, own = x.producer, max(-x.dtype.lowest, x.dtype.highest)
-    if node is None or not depth or x.dtype is not DType.I32:
-        return own
-    declaration = primitive_of(node)
-    if declaration.source_index is not None or declaration in (p.cast, p.neg, p.add, p.sub):
-        return min(
-            own, sum(_magnitude(operand, depth - 1) for operand in node.operands if not operand.dtype.is_float) or own
-        )
-    return own
-
-
 def _replacement(node: Node) -> Value | None:
     declaration = primitive_of(node)
     if declaration is p.pad:
         return surround(node.operands[0], node.operands[1], node.attrs["widths"])
-    if declaration is p.matmul:
+    if declaration is p.matmul and not is_unpacked(node.operands[1]):
         return _product_with_a_vector(*node.operands)
+    if declaration is p.window:
+        return _window_as_slices(node)
     if declaration is p.reduce:
         return _reduction_in_pieces(node)
     if declaration is p.gather or declaration is p.scatter:
@@ -87,6 +82,20 @@ def _product_with_a_vector(a: Value, b: Value) -> Value | None:
 
 def _shares_right_side(a: Value, b: Value) -> bool:
     return any(ours != theirs and theirs == 1 for ours, theirs in zip(a.shape[:-2], b.shape[:-2], strict=True))
+
+
+def _window_as_slices(node: Node) -> Value | None:
+    """A window's vectors run along the channels. With hardly any of those, element-wise work fills them better."""
+    x, attrs = node.operands[0], node.attrs
+    if not symbolic.below(x.shape[1], _FEWEST_CHANNELS) or math.prod(attrs["sizes"]) > _MOST_SLICES:
+        return None
+    if x.dtype.size < 4:
+        return None  # a window keeps a sum of narrow floats in a wider type
+    padding = p.const(value=np.array(p.identity(attrs["reducer"], x.dtype), x.dtype.numpy))
+    x, steps = surround(x, padding, ((0, 0), (0, 0), *attrs["pads"])), (1, 1, *attrs["strides"])
+    taps = (range(0, size * dilation, dilation) for size, dilation in zip(attrs["sizes"], attrs["dilations"]))
+    slices = (p.slice_(x, starts=(0, 0, *tap), steps=steps, sizes=node.output.shape) for tap in product(*taps))
+    return reduce({"add": p.add, "mul": p.mul, "max": p.maximum, "min": p.minimum}[attrs["reducer"]], slices)
 
 
 def _reduction_in_pieces(node: Node) -> Value | None:
