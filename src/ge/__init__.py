@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ge import onnx_backend as onnx_backend
     from ge import session as session
     from ge import utils as utils
+    from gecore.passes import DebugOptions as DebugOptions
 
     _Size = SupportsIndex | str | Sequence[SupportsIndex | None] | None
 
@@ -56,6 +57,7 @@ def compile(
     dynamic_batch_size: str | Sequence[int] | None = None,
     dynamic_image_size: str | Sequence[Sequence[int]] | None = None,
     state: Mapping[str, str] | None = None,
+    debug: DebugOptions | None = None,
 ) -> Model:
     """Compiles an ONNX model or a GE graph to native code. Raises GeError for any fault in the model or the options.
 
@@ -76,6 +78,7 @@ def compile(
         dynamic_image_size: gears for height and width, as in "224,224;448,448".
         state: outputs that become inputs of the next run, as in {"present": "past"}. Both then stay inside the
             model, starting as zeros with each open size at its least, until `Model.reset`.
+        debug: a `ge.DebugOptions`, to look inside the compiler or switch parts of it off. It bypasses the cache.
     """
     from ge import _compilation, _options
     from gecore.frontends.gears import gear_labels, shapes_of_gears
@@ -89,10 +92,11 @@ def compile(
         reuse_memory=_options.read_switch("reuse_memory", reuse_memory),
         streams=_options.read_streams(streams),
         state=_options.read_state(state),
+        debug=_options.read_debug(debug),
         gear_labels=gear_labels(dynamic_batch_size, dynamic_image_size),
     )
     _options.check_precision(precision)
-    return _compilation.compile_source(source, options, _options.read_switch("cache", cache))
+    return _compilation.compile_source(source, options, _options.read_switch("cache", cache) and debug is None)
 
 
 if not TYPE_CHECKING:  # or else type checkers would accept any name in this module
@@ -100,4 +104,6 @@ if not TYPE_CHECKING:  # or else type checkers would accept any name in this mod
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return importlib.import_module(f"ge.{name}")
+        if name == "DebugOptions":
+            return importlib.import_module("gecore.passes").DebugOptions
         raise AttributeError(f"module 'ge' has no attribute {name!r}")

@@ -113,6 +113,7 @@ def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:
         reuse_memory=options.reuse_memory,
         streams=options.streams,
         state=options.state,
+        debug=options.debug,
         progress=progress,
     )
 
@@ -135,5 +136,6 @@ def _compile_built(built: Graph, options: Options, progress: Progress) -> Image:
         streams=options.streams,
         stream_labels=typed.stream_labels,
         state=state | options.state,
+        debug=options.debug,
         progress=progress,
     )

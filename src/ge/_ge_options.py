@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ge import _option_values as values
+from gecore.compiler import SWITCHES
 from gecore.errors import GeError
 from gecore.frontends.aipp import Aipp, fuse_aipp, parse_aipp
 from gecore.frontends.boundary import return_as, take_as_float16
@@ -20,7 +21,6 @@ from gecore.frontends.input_shapes import InputShapes, read_input_shapes
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph
 from gecore.passes import DebugOptions
-from gecore.passes.pipeline import RULES
 from gecore.passes.precision import SENSITIVE_OPERATORS, Lowering, lower_precision
 
 T = TypeVar("T")
@@ -47,7 +47,6 @@ _PRECISION_MODES_V2 = {
     "mixed_bfloat16": _MIXED_BF16,
 }
 _FUSIONS = frozenset({"fusion", "winograd"})
-_SWITCHABLE = {*_FUSIONS, "simplify", "dead_code", "common_subexpressions", "control_flow", *(r.name for r in RULES)}
 
 
 @dataclass(frozen=True)
@@ -358,9 +357,9 @@ def _disabled(given: _Given) -> frozenset[str]:
         if "ALL" in switches:
             enabled |= dict.fromkeys(_FUSIONS, switches["ALL"])
         enabled |= switches
-        if unknown := sorted(switches.keys() - _SWITCHABLE - {"ALL"}):
+        if unknown := sorted(switches.keys() - SWITCHES - {"ALL"}):
             given.ignore(key, f" for {', '.join(unknown)}", "no rule or pass has such a name")
-    return frozenset(name for name in _SWITCHABLE if not enabled.get(name, True))
+    return frozenset(name for name in SWITCHES if not enabled.get(name, True))
 
 
 def _caller_level() -> int:

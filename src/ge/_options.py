@@ -10,9 +10,11 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from gecore.backends.cpu.target import Target, resolve_target
+from gecore.compiler import SWITCHES
 from gecore.errors import GeError
 from gecore.frontends.input_shapes import InputShapes, as_list, is_integer
 from gecore.ir.dtypes import Array
+from gecore.passes import DebugOptions
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Options:
     streams: int | None = None
     state: dict[str, str] = field(default_factory=dict)
     gear_labels: tuple[tuple[int, ...], ...] = ()  # by which `acl` selects a gear
+    debug: DebugOptions | None = None
 
     def identity(self) -> dict[str, object]:
         """The options in a form whose `repr` leaves nothing out."""
@@ -100,6 +103,16 @@ def read_state(state: object) -> dict[str, str]:
     if not isinstance(state, Mapping) or not all(isinstance(name, str) for pair in state.items() for name in pair):
         raise GeError("state must be a dict from names of outputs to the names of the inputs that they feed")
     return {str(output): str(name) for output, name in state.items()}
+
+
+def read_debug(debug: object) -> DebugOptions | None:
+    if debug is None:
+        return None
+    if not isinstance(debug, DebugOptions):
+        raise GeError(f"debug must be a ge.DebugOptions, not {debug!r}")
+    if unknown := sorted(set(debug.disabled) - SWITCHES):
+        raise GeError(f"nothing called {unknown} can be disabled: choose from {', '.join(sorted(SWITCHES))}")
+    return debug
 
 
 def _warn(message: str) -> None:

@@ -9,10 +9,14 @@ from gecore.backends.cpu.target import Target
 from gecore.ir.graph import Graph
 from gecore.ops.expansion import expand
 from gecore.passes import DebugOptions, optimise
+from gecore.passes.pipeline import NAMES
 from gecore.planning.figures import event_count, kernel_count, largest_memory, stream_count
 from gecore.planning.options import PlanOptions
 from gecore.planning.planner import plan
 from gecore.runtime.image import Image
+
+# All that can be switched off by name.
+SWITCHES = NAMES | {"fusion", "winograd"}
 
 # Told the stage that is under way, and how many of how many of its parts are done.
 Progress = Callable[[str, int, int], None]

@@ -143,3 +143,14 @@ def test_threads_can_compile_at_once():
         models = list(pool.map(lambda size: ge.compile(addition(), {"a": (size, 3)}, cache=False), range(1, 9)))
     for size, model in enumerate(models, 1):
         assert_adds(model, size, 3)
+
+
+def test_debug_options_reach_the_compiler_past_the_cache():
+    fused, passes = ge.compile(dense()).summary.kernels, []
+    debug = ge.DebugOptions(disabled={"fusion"}, poison=True, dump=lambda name, graph: passes.append(name))
+    model = ge.compile(dense(), debug=debug)
+    assert_dense(model, 3)
+    assert model.summary.kernels > fused
+    assert "simplify" in passes
+    with pytest.raises(ge.GeError, match=r"nothing called \['fuse'\].*fusion"):
+        ge.compile(dense(), debug=ge.DebugOptions(disabled={"fuse"}))

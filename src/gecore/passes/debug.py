@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from gecore.ir.graph import Graph
@@ -29,7 +29,7 @@ class DebugOptions:
     verify: bool = False  # check the graph before the first pass and after each
     explain: Callable[[Attempt], None] | None = None  # hears of every rewrite, made or declined, in order
     max_rewrites: int | None = None  # stop after this many, so that a wrong result can be bisected
-    disabled: frozenset[str] = frozenset()  # names of rules and passes, "fusion" and "winograd"
+    disabled: Collection[str] = frozenset()  # names of rules and passes, "fusion" and "winograd"
     dump: Callable[[str, Graph], None] | None = None  # gets each pass's name and the graph after it
     poison: bool = False  # fill each buffer with NaN when it dies, so that a stale read shows
     # The address of a C function `void (void)` to call before each kernel. Such a model runs only in this process.
