@@ -14,11 +14,9 @@ from gecore.passes.subexpressions import common_subexpressions
 RULES = (*folding.RULES, *views.RULES, *broadcasts.RULES, *algebra.RULES, *products.RULES)
 simplify = rewriting("simplify", RULES)
 integer_products = rewriting("integer_products", quantised.RULES)
+_PASSES = (dead_code, common_subexpressions, integer_products, simplify, control_flow)
 # The names that `DebugOptions.disabled` can hold.
-NAMES = frozenset(
-    each.name
-    for each in (*RULES, *quantised.RULES, dead_code, common_subexpressions, integer_products, simplify, control_flow)
-)
+NAMES = frozenset([step.name for step in _PASSES] + [rule.name for rule in (*RULES, *quantised.RULES)])
 
 # Sharing and rewriting open chances for one another. Real models settle in two or three rounds; the limit keeps
 # the time linear for any graph.
