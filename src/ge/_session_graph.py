@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import ChainMap, OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from gecore.compiler import compile_graphs
 from gecore.errors import GeError
 from gecore.frontends.built.editing import copy_graph
 from gecore.frontends.built.translation import declared_inputs, translate
+from gecore.frontends.built.variables import initial_value, variables_in
 from gecore.frontends.input_shapes import apply_input_shapes
 from gecore.frontends.onnx.inputs import GivenShapes
 from gecore.ir.built import TensorData
@@ -36,6 +37,7 @@ class Variant:
     output_formats: Sequence[Format]
     updates: Mapping[str, str]  # {output: the variable or RefData that it overwrites}
     has_variables: bool
+    guessed_open_sizes: bool  # whether it leaves sizes open that the user did not declare so
 
     def run(self, feeds: Mapping[str, Array], variables: Variables) -> list[TensorData]:
         if self.model is None:
@@ -55,6 +57,8 @@ class SessionGraph:
     def __init__(self, built: Graph, options: GeOptions) -> None:
         self._built, self._options = copy_graph(built), options
         self._declared = declared_inputs(built)
+        values = {node.name: initial_value(node) for node in variables_in([built])}
+        self._initial_values = {name: value for name, value in values.items() if value is not None}
         self._patterns: dict[Hashable, dict[str, Sizes]] = {}  # for each set of ranks and types
         self._fixed_values: set[str] = set()
         self._variants: OrderedDict[Hashable, Variant] = OrderedDict()
@@ -65,15 +69,15 @@ class SessionGraph:
             raise GeError(f"the graph '{self._built.name}' takes {len(names)} inputs, {names}, but got {len(inputs)}")
         return dict(zip(self._declared, inputs))
 
-    def variant_for(self, feeds: Mapping[str, Array], variables: Variables) -> Variant:
-        """Compiles if it must, and then adds the variables that are new."""
+    def variant_for(self, feeds: Mapping[str, Array], variables: Variables, *, fix_sizes: bool = False) -> Variant:
+        """Compiles if it must, and then adds the variables that are new. `fix_sizes` asks for these very shapes."""
         kinds = tuple((array.dtype, array.ndim) for array in feeds.values())
         exact: dict[str, Sizes] = {name: array.shape for name, array in feeds.items()}
         while True:
-            constants = {name: feeds.get(name, variables.get(name)) for name in sorted(self._fixed_values)}
-            fixed = {name: array for name, array in constants.items() if array is not None}
+            arrays = ChainMap(dict(feeds), variables, self._initial_values)
+            fixed = {name: arrays[name] for name in sorted(self._fixed_values) if name in arrays}
             values = tuple((name, array.shape, array.tobytes()) for name, array in fixed.items())
-            pattern = self._widened(kinds, exact)
+            pattern = exact if fix_sizes else self._widened(kinds, exact)
             keys = [(kinds, values, tuple(shapes.values())) for shapes in (exact, pattern)]
             for key in keys:
                 if key in self._variants:
@@ -85,14 +89,16 @@ class SessionGraph:
                 except GeError:
                     if pattern == exact or len(self._options.gears) > 1:
                         raise
-                    # Some operators need fixed sizes, as Squeeze does to find its axes.
+                    # Some operators need fixed sizes, as a convolution does for its window.
                     key, variant = keys[0], self._compile(exact, feeds, fixed, variables)
             except NeedsConstant as need:
                 if not (names := {value.name for value in need.values if value.name} - self._fixed_values):
                     raise
                 self._fixed_values |= names
                 continue
-            self._patterns[kinds], self._variants[key] = pattern, variant
+            self._variants[key] = variant
+            if not fix_sizes:
+                self._patterns[kinds] = pattern
             if len(self._variants) > _MOST_VARIANTS:
                 self._variants.popitem(last=False)
             return variant
@@ -149,4 +155,5 @@ class SessionGraph:
         for name, initial in first.variables.items():
             if name not in variables:
                 variables[name] = initial.copy()
-        return Variant(model, first.output_formats, first.updates, bool(first.variables))
+        guessed = not options.gears[1:] and any(None in shape for shape in shapes.values())
+        return Variant(model, first.output_formats, first.updates, bool(first.variables), guessed)

@@ -6,13 +6,14 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from ge._arguments import Uncopyable, checked, integer, items, list_of
-from ge._ge_options import GeOptions, interpret
-from ge._session_graph import SessionGraph, Variables
+from ge._ge_options import GeOptions, interpret, merged
+from ge._session_graph import SessionGraph, Variables, Variant
 from ge.allocator import Allocator, MemBlock
 from ge.error import GeError, reported_as
 from ge.ge_global import global_options
@@ -22,7 +23,6 @@ from gecore.ir.dtypes import Array
 
 __all__ = ["GeError", "Session"]
 
-_PRECISION_KEYS = {"ge.exec.precision_mode", "ge.exec.precision_mode_v2"}
 _allocators: dict[int, Allocator] = {}  # by stream, for all sessions
 
 
@@ -48,8 +48,7 @@ class Session(Uncopyable):
         """Returns 0. Under a number that is in use, the first graph stays."""
         graph_id, graph = _graph_id(graph_id), checked(add_graph, Graph, "add_graph")
         with reported_as("AddGraph", graph_id=graph_id), self._lock:
-            interpret({} if options is None else options)
-            merged = interpret(_merged(global_options(), self._options, options or {}), warn=False)
+            chosen = interpret(options, inherited=merged(global_options(), self._options))
             if graph_id in self._graphs:
                 return 0
             for number, added in self._graphs.items():
@@ -57,7 +56,7 @@ class Session(Uncopyable):
                     raise GeError(f"the graph '{graph.name}' is already graph {number}: add a copy, from copy_from")
             if not any(graph._graph):
                 raise GeError(f"the graph '{graph.name}' has no nodes")
-            self._graphs[graph_id], graph._id = _Added(graph, merged), graph_id
+            self._graphs[graph_id], graph._id = _Added(graph, chosen), graph_id
         return 0
 
     def remove_graph(self, graph_id: int) -> None:
@@ -86,7 +85,8 @@ class Session(Uncopyable):
     def register_external_allocator(self, stream: int, allocator: Allocator) -> None:
         """Outputs on this stream, of any session, then lie in the allocator's blocks."""
         with reported_as("RegisterExternalAllocator", stream=hex(integer(stream, "stream"))):
-            checked(allocator, Allocator, "allocator")
+            if not isinstance(allocator, Allocator):
+                raise TypeError(f"allocator must be an Allocator, not {type(allocator).__name__}")
             _check_stream(stream)
             _allocators[stream] = allocator
 
@@ -117,9 +117,19 @@ class Session(Uncopyable):
             feeds = running.name_feeds(arrays)
             variant = running.variant_for(feeds, self._variables)
             added.running = running
-            if variant.has_variables:
-                return variant.run(feeds, self._variables)
-        return variant.run(feeds, {})
+        try:
+            return self._run_variant(variant, feeds)
+        except GeError:
+            if not variant.guessed_open_sizes:
+                raise
+        # Opening a size must not refuse what would have run, such as a Squeeze of an axis that is now 1.
+        with self._lock:
+            variant = running.variant_for(feeds, self._variables, fix_sizes=True)
+        return self._run_variant(variant, feeds)
+
+    def _run_variant(self, variant: Variant, feeds: Mapping[str, Array]) -> list[TensorData]:
+        with self._lock if variant.has_variables else nullcontext():
+            return variant.run(feeds, self._variables)
 
 
 def _graph_id(value: object) -> int:
@@ -131,15 +141,6 @@ def _graph_id(value: object) -> int:
 def _check_stream(stream: int) -> None:
     if stream <= 0:
         raise GeError("the stream must be one from acl.rt.create_stream")
-
-
-def _merged(*levels: Mapping[str, str]) -> dict[str, str]:
-    """The narrower level wins, also where it gives the precision by its other key."""
-    merged: dict[str, str] = {}
-    for options in levels:
-        replaced = _PRECISION_KEYS if _PRECISION_KEYS & options.keys() else set()
-        merged = {key: value for key, value in merged.items() if key not in replaced} | dict(options)
-    return merged
 
 
 def _array(place: int, given: object) -> Array:
@@ -165,6 +166,6 @@ def _moved_into(allocator: Allocator, tensor: TensorData) -> TensorData:
     memory = (ctypes.c_uint8 * size).from_address(block.addr)
     # Not at exit: by then the program may have finalised what the allocator draws on.
     weakref.finalize(memory, allocator.free, block).atexit = False
-    data = np.frombuffer(memory, np.uint8)
+    data = np.ctypeslib.as_array(memory)
     data[:] = tensor.data
     return TensorData(tensor.descriptor, data)

@@ -141,7 +141,7 @@ class OperatorFunction:
             if attribute.kind is Kind.TENSOR and isinstance(value, Tensor | np.ndarray):
                 handed_over.append(tensor := value if isinstance(value, Tensor) else Tensor(value))
                 value = tensor._tensor.copy()
-            # A layout is stored even so: where none is, the descriptors around the node decide.
+            # A filter's layout is stored even so: where none is, its descriptor and its shape decide.
             if (value := attribute.stored(value)) != attribute.default or name == "filter_format":
                 attrs[attribute.name] = value
         return attrs

@@ -127,5 +127,6 @@ class NodeNotes:
 class GraphNotes:
     attrs: dict[str, Any] = field(default_factory=dict)
     spare_subgraphs: list[Graph] = field(default_factory=list)  # that no node runs
+    folder: str = ""  # of the file that it was loaded from
     undecoded: bytes = b""
     undecoded_model: bytes = b""

@@ -43,7 +43,7 @@ def read_file(path: str | os.PathLike[str]) -> Graph:
         data = Path(path).read_bytes()
     except (OSError, ValueError) as error:
         raise GeError(f"cannot read '{os.fspath(path)}': {getattr(error, 'strerror', error)}") from None
-    return read_bytes(data, f"'{os.fspath(path)}'", Path(path).parent)
+    return read_bytes(data, f"'{os.fspath(path)}'", Path(path).absolute().parent)
 
 
 def read_bytes(data: bytes, label: str = "the data", folder: Path | None = None) -> Graph:
@@ -65,7 +65,7 @@ def read_bytes(data: bytes, label: str = "the data", folder: Path | None = None)
 
 def _read_graph(message: Any, folder: Path | None) -> Graph:
     graph = Graph(message.name, Level.BUILT)
-    graph.notes.attrs = read_attributes(message.attr)
+    graph.notes.attrs, graph.notes.folder = read_attributes(message.attr), str(folder or "")
     nodes: dict[str, Node] = {}
     edges = [list(op.input) for op in message.op]
     for op in message.op:
@@ -80,7 +80,7 @@ def _read_graph(message: Any, folder: Path | None) -> Graph:
     # A file may give its inputs and outputs only in these lists.
     for index, reference in enumerate(message.input):
         listed = nodes.get(reference.rpartition(":")[0])
-        if listed is not None and listed.op in INPUT_OPERATORS:
+        if index and listed is not None and listed.op in INPUT_OPERATORS:  # 0 is the default
             listed.attrs.setdefault("index", index)
     if message.output and editing.net_output(graph) is None:
         editing.set_outputs(graph, [_value_at(each, nodes, "an output of the graph") for each in message.output])

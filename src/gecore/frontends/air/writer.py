@@ -39,8 +39,10 @@ def to_bytes(graph: Graph) -> bytes:
     return bytes(to_message(graph).SerializeToString(deterministic=True))
 
 
-def digest(graph: Graph) -> str:
-    """A hash of all that the graph holds."""
+def digest(graph: Graph) -> str | None:
+    """A hash of all that the graph holds; None if that includes other files."""
+    if any(node.op == "FileConstant" for node in editing.all_nodes(graph)):
+        return None
     hashed = hashlib.sha256(to_message(graph, weights=False).SerializeToString(deterministic=True))
     for node in editing.all_nodes(graph):
         for _, value in sorted(node.attrs.items()):

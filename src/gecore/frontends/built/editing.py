@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gecore.errors import GeError
 from gecore.frontends.built.prototypes import INPUT_OPERATORS, node_with_ports
-from gecore.ir.built import Descriptor, GraphNotes, MissingSubgraph, PortNotes
+from gecore.ir.built import Descriptor, MissingSubgraph, PortNotes
 from gecore.ir.graph import Graph, Level, Node, Value
 
 NEED_ITERATION = "_need_iteration"  # an attribute of a graph
@@ -204,7 +205,7 @@ def copy_graph(graph: Graph, copies: dict[Graph, Graph] | None = None) -> Graph:
         return copies[graph]
     copy = copies[graph] = Graph(graph.name, Level.BUILT)
     spares = [copy_graph(spare, copies) for spare in graph.notes.spare_subgraphs]
-    copy.notes = GraphNotes(dict(graph.notes.attrs), spares, graph.notes.undecoded, graph.notes.undecoded_model)
+    copy.notes = replace(graph.notes, attrs=dict(graph.notes.attrs), spare_subgraphs=spares)
     twins = {node: copy.insert(_copy_node(node)) for node in graph}
     values = {old: new for node, twin in twins.items() for old, new in zip(node.outputs, twin.outputs)}
     for node, twin in twins.items():

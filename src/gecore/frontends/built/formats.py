@@ -34,18 +34,22 @@ class Formats:
         """The attributes that the formats around a node decide. `typed` has a value for each of its ports."""
         if node.op == "TransData":
             return self._unpadded_shape(node)
+        if node.op == "TransData" and node.outputs and not node.attrs.get("dst_shape"):
+            descriptor = node.notes.outputs[0].descriptor
+            return {"dst_shape": descriptor.shape} if descriptor.shape and descriptor.has_rank else {}
         declared = {attribute.name: attribute.default for attribute in prototype.attributes}
+        if not node.op.startswith(_BY_DESCRIPTOR) or "data_format" not in declared:
+            return {}
         ports = {port.name: group[0] for port, group in zip(prototype.inputs, prototype.input_ports(node)) if group}
-        if not node.op.startswith(_BY_DESCRIPTOR) or "data_format" not in declared or "x" not in ports:
+        if "x" not in ports or not (built := node.inputs[ports["x"]]) or not (x := typed[ports["x"]]):
             return {}
-        built, x = node.inputs[ports["x"]], typed[ports["x"]]
-        if built is None or x is None:
-            return {}
+        stated = node.attrs.get("data_format")
         choices = [
             _at_port(node, ports["x"]),
-            node.attrs.get("data_format"),
+            stated if stated != declared["data_format"] else None,  # files hold the default whether it is meant or not
             _name(node.notes.outputs[0].descriptor) if node.outputs else None,
             self._inherited.get(built),
+            "NCHW" if node.op == "InstanceNorm" else None,  # in the format ND, its channels are axis 1
             "ND" if node.op == "InstanceNorm" else None,  # its channels are then axis 1, whatever its default says
         ]
         layout = next(filter(None, choices), None)
@@ -115,8 +119,9 @@ def _at_port(node: Node, port: int) -> str | None:
 
 def _likely_filter_format(node: Node, layout: str, x: Value, w: Value) -> str | None:
     """A filter of no format has its channels first if x has, unless only the other way round fits x."""
-    if not layout.startswith("NC") or not x.rank == w.rank == len(layout) or node.op.startswith("Depthwise"):
-        return None
     groups = node.attrs.get("groups", 1)
+    if not x.rank == w.rank == len(layout) or not isinstance(groups, int) or node.op.startswith("Depthwise"):
+        return None
+    channels_last = "".join(letter for letter in layout if letter not in "NC") + "CN"
     first, last = (w.shape[0], w.shape[-1]) if "Transpose" in node.op else (w.shape[1] * groups, w.shape[-2] * groups)
-    return None if last == x.shape[1] != first else layout
+    return layout if layout.startswith("NC") and not last == x.shape[1] != first else channels_last

@@ -35,8 +35,8 @@ def infer_descriptors(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> No
                 if source is not None and source in findings.types:
                     _describe(port.descriptor, findings.types[source], findings.formats.of(source))
             for attribute in prototype.attributes if (prototype := prototype_of(node.op)) else ():
-                # A default layout that was written down would count as the user's choice.
-                if attribute.default is not None and not attribute.name.endswith("_format"):
+                # A filter's layout that was written down would count as the user's choice.
+                if attribute.default is not None and attribute.name != "filter_format":
                     node.attrs.setdefault(attribute.name, attribute.default)
 
 

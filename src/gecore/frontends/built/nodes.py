@@ -6,6 +6,7 @@ Edges decide the order. Where they leave it open, writes wait, so that reads see
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -99,14 +100,15 @@ class Scope:
     def _add_operator(self, node: Node, prototype: Prototype) -> None:
         groups = prototype.input_ports(node)
         typed = self._read_inputs(node, prototype, groups)
-        places = [
-            place for port, group in zip(prototype.inputs, groups) for place in group or [None] * (not port.repeated)
-        ]
-        inputs = [None if place is None else typed[place] for place in places]
+        inputs: list[Value | None] = []
+        for port, group in zip(prototype.inputs, groups):
+            inputs += [typed[place] for place in group] if group or port.repeated else [None]
         attrs = {
             each.name: _typed(each, node.attrs[each.name]) for each in prototype.attributes if each.name in node.attrs
         }
         attrs |= self.findings.formats.attributes(node, prototype, typed)
+        if node.op == "FileConstant" and attrs.get("location") and node.graph:
+            attrs["location"] = os.path.join(node.graph.notes.folder, attrs["location"])
 
         if prototype.subgraphs:
             results = self._add_control_flow(node, prototype, [node.inputs[i] for i in groups[-1]], inputs, attrs)
