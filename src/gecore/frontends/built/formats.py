@@ -34,9 +34,6 @@ class Formats:
         """The attributes that the formats around a node decide. `typed` has a value for each of its ports."""
         if node.op == "TransData":
             return self._unpadded_shape(node)
-        if node.op == "TransData" and node.outputs and not node.attrs.get("dst_shape"):
-            descriptor = node.notes.outputs[0].descriptor
-            return {"dst_shape": descriptor.shape} if descriptor.shape and descriptor.has_rank else {}
         declared = {attribute.name: attribute.default for attribute in prototype.attributes}
         if not node.op.startswith(_BY_DESCRIPTOR) or "data_format" not in declared:
             return {}
@@ -49,7 +46,6 @@ class Formats:
             stated if stated != declared["data_format"] else None,  # files hold the default whether it is meant or not
             _name(node.notes.outputs[0].descriptor) if node.outputs else None,
             self._inherited.get(built),
-            "NCHW" if node.op == "InstanceNorm" else None,  # in the format ND, its channels are axis 1
             "ND" if node.op == "InstanceNorm" else None,  # its channels are then axis 1, whatever its default says
         ]
         layout = next(filter(None, choices), None)
