@@ -117,7 +117,6 @@ ARCHITECTURES = {
     "gptj": Architecture(_generate, TEXT, WORDS | {"n_embd": 128, "n_layer": 2, "n_head": 4, "rotary_dim": 16}),
     "yolos": Architecture(_detect, IMAGE, VISION | {"image_size": [128, 128], "num_detection_tokens": 10}),
     "poolformer": Architecture(_classify, IMAGE, STAGES),
-    "levit": Architecture(_classify, SQUARE, {"image_size": 128, "depths": [1, 1, 1]}),
     "glpn": Architecture("AutoModelForDepthEstimation", IMAGE, {"depths": [1, 1, 1, 1]}),
     "swin2sr": Architecture(
         "AutoModelForImageToImage",
