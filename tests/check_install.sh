@@ -22,6 +22,8 @@ PYTHON
     for model in model.onnx model.om; do
         "$bin/ge" run "$model" --input x=x.npy --no-cache | grep -F '7 10 15 22'
     done
+    "$bin/atc" --model=model.onnx --framework=5 --output=fixed --input_shape=x:2,2
+    "$bin/python" -c 'import acl; assert acl.mdl.load_from_file("fixed.om")[1] == 0, acl.get_recent_err_msg()'
     echo "ok: installed from $1"
 }
 

@@ -27,13 +27,16 @@ void acl_deallocate(void *data) {
     free(data);
 }
 
-static bool is_memory(const entry *found) { return found && (found->kind == DEVICE_MEMORY || found->kind == HOST_MEMORY); }
+static bool is_memory(const entry *found) {
+    return found && (found->kind == DEVICE_MEMORY || found->kind == HOST_MEMORY);
+}
 
 aclError acl_check_allocated(const void *data, size_t bytes, const char *role) {
     if (bytes == 0) return ACL_SUCCESS;
     const entry *block = acl_overlapping(data, 1);
     if (!is_memory(block))
-        return acl_fail(ACL_ERROR_INVALID_PARAM, "%s, %p, is not memory from acl's malloc, or has been freed", role, data);
+        return acl_fail(ACL_ERROR_INVALID_PARAM, "%s, %p, is not memory from acl's malloc, or has been freed", role,
+                        data);
     size_t room = block->bytes - ((uintptr_t)data - block->start);
     if (bytes <= room) return ACL_SUCCESS;
     return acl_fail(ACL_ERROR_INVALID_PARAM, "%s has %zu bytes, but its allocation ends after %zu", role, bytes, room);

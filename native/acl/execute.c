@@ -115,7 +115,8 @@ static aclError bind(job *run, const aclmdlDataset *input, bool may_allocate) {
     }
     aclError status = ACL_SUCCESS;
     for (size_t i = 0; i < owner->inputs.count && status == ACL_SUCCESS; i++)
-        if (owner->inputs.ports[i].index >= 0) status = bind_input(run, &owner->inputs.ports[i], &input->slots[i], gear);
+        if (owner->inputs.ports[i].index >= 0)
+            status = bind_input(run, &owner->inputs.ports[i], &input->slots[i], gear);
     for (size_t i = 0; i < owner->outputs.count && status == ACL_SUCCESS; i++)
         status = bind_output(run, &owner->outputs.ports[i], &run->results->slots[i], gear, may_allocate);
     return status;

@@ -66,7 +66,7 @@ aclError aclmdlGetInputDynamicDims(const aclmdlDesc *desc, size_t index, aclmdlI
     if (!owner) return ACL_ERROR_INVALID_PARAM;
     size_t count = count_gears(owner, BY_DIMS);
     if (gearCount < count)
-        return acl_fail(ACL_ERROR_INVALID_PARAM, "there is room for %zu gears, but the model has %zu", gearCount, count);
+        return acl_fail(ACL_ERROR_INVALID_PARAM, "there is room for %zu of the model's %zu gears", gearCount, count);
     if (count && !dims) return acl_fail_null("dims");
     for (size_t gear = 0; gear < count; gear++)
         if (!spell_gear(owner, BY_DIMS, gear, &dims[gear]))
@@ -74,7 +74,8 @@ aclError aclmdlGetInputDynamicDims(const aclmdlDesc *desc, size_t index, aclmdlI
     return ACL_SUCCESS;
 }
 
-static aclError choose(uint32_t id, aclmdlDataset *dataset, size_t index, int kind, const int64_t *words, size_t count) {
+static aclError choose(uint32_t id, aclmdlDataset *dataset, size_t index, int kind, const int64_t *words,
+                       size_t count) {
     static const char *const NOUNS[] = {"dims", "batch size", "image size"};
     LOCKED;
     model *owner = acl_find_model(id);
@@ -83,7 +84,8 @@ static aclError choose(uint32_t id, aclmdlDataset *dataset, size_t index, int ki
     size_t gears = count_gears(owner, kind);
     if (!gears) return acl_fail(ACL_ERROR_GE_PARAM_INVALID, "the model has no gears for the %s", NOUNS[kind]);
     if (index + 1 != owner->inputs.count || index >= dataset->count)
-        return acl_fail(ACL_ERROR_INVALID_PARAM, "the index must be %zu, that of '%s', which needs a buffer in the dataset",
+        return acl_fail(ACL_ERROR_INVALID_PARAM,
+                        "the index must be %zu, that of '%s', which needs a buffer in the dataset",
                         owner->inputs.count - 1, ACL_DYNAMIC_TENSOR_NAME);
     for (size_t gear = 0; gear < gears; gear++) {
         aclmdlIODims own;

@@ -56,7 +56,8 @@ static ge_status check_header(const file_header *header, size_t bytes, const cha
         return ge_fail(error, GE_UNSUPPORTED,
                        "%s was compiled for an Ascend device. Compile its source model with `ge compile`", label);
     if (starts_with(header, "\x89GEOB"))
-        return ge_fail(error, GE_UNSUPPORTED, "%s is a bundle of models. Load it with acl's bundle_load_from_file", label);
+        return ge_fail(error, GE_UNSUPPORTED, "%s is a bundle of models. Load it with acl's bundle_load_from_file",
+                       label);
     if (starts_with(header, "version https://git-lfs"))
         return ge_fail(error, GE_BAD_FILE, "%s is a git-LFS pointer, not the model. Fetch it with `git lfs pull`",
                        label);

@@ -20,6 +20,7 @@ from gecore.frontends.gears import Gear, gear_labels, shapes_of_gears
 from gecore.frontends.input_shapes import InputShapes, read_input_shapes
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph
+from gecore.ops.declaration import OPERATORS
 from gecore.passes import DebugOptions
 from gecore.passes.precision import SENSITIVE_OPERATORS, Lowering, lower_precision
 
@@ -202,6 +203,9 @@ class GeOptions:
         """
         types = self._output_types(graph, len(graph.outputs) if results is None else results)
         if self.lowering:
+            if absent := sorted(self.lowering.kept_nodes - {node.name for node in graph}):
+                message = f"keep_dtype for {', '.join(absent)} has no effect: no node has such a name"
+                warnings.warn(message, stacklevel=_caller_level())
             lower_precision(graph, self.lowering)
         for place, dtype in types.items():
             return_as(graph, place, dtype)
@@ -226,14 +230,11 @@ class GeOptions:
         return types
 
 
-def interpret(
-    options: object, *, inherited: Mapping[str, str] | None = None, warn: bool = True, as_flags: bool = False
-) -> GeOptions:
+def interpret(options: object, *, inherited: Mapping[str, str] | None = None, as_flags: bool = False) -> GeOptions:
     """Check options, warn of each that has no effect, and put the others into one form.
 
-    `inherited` are those of a wider level, which these override. They have been through here before, and earn no second
-    warning; with `warn=False`, nothing does.
-    With `as_flags`, messages use atc's spelling.
+    `inherited` are those of a wider level, which these override. They have been through here before, and earn no
+    second warning. With `as_flags`, messages use atc's spelling.
     """
     options = strings(options)
     given = _Given(merged(inherited or {}, options), as_flags)
@@ -254,7 +255,7 @@ def interpret(
         reuse_memory=given.get("ge.exec.disableReuseMemory") != "1",
         debug=DebugOptions(disabled=_disabled(given)),
     )
-    for key, message in given.warnings if warn else ():
+    for key, message in given.warnings:
         if key in options:
             warnings.warn(message, stacklevel=_caller_level())
     return result
@@ -337,11 +338,16 @@ def _lowering(given: _Given) -> Lowering | None:
     white, black = lowering.white, lowering.black
     if lowering.others == "follow":
         white, black = given.parsed_file(mixlist, lambda text: values.mixlist(text, white, black)) or (white, black)
+    kept_types = {line.removeprefix("OpType::").strip() for line in kept if line.startswith("OpType::")}
+    known = {*lowering.white, *lowering.black, *(key.rpartition("::")[2] for key in OPERATORS)}
+    for key, names in ((mixlist, white | black), ("keep_dtype", kept_types)):
+        if unknown := sorted(names - known):
+            given.ignore(key, f" for {', '.join(unknown)}", "no operator has such a name")
     return replace(
         lowering,
         white=white,
-        black=black | {line.removeprefix("OpType::").strip() for line in kept if line.startswith("OpType::")},
-        kept_nodes=frozenset(kept),
+        black=black | kept_types,
+        kept_nodes=frozenset(line for line in kept if not line.startswith("OpType::")),
         clip_weights=given.get("ge.is_weight_clip") != "0",
     )
 

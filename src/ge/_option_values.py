@@ -70,7 +70,7 @@ def entries(text: str, separator: str = ";") -> list[str]:
 
 
 def lines(text: str) -> list[str]:
-    return [line for line in entries(text, "\n") if not line.startswith("#")]
+    return entries(re.sub(r"(^|\s)#.*", r"\1", text), "\n")
 
 
 def output_types(text: str) -> dict[str, DType]:
@@ -88,7 +88,7 @@ def switches(items: list[str]) -> dict[str, bool]:
     """Entries of the form `Name:on` and `Name:off`."""
     found = {}
     for item in items:
-        name, _, state = (part.strip() for part in item.rpartition(":"))
+        name, _, state = (part.strip("\"' \t") for part in item.rpartition(":"))
         if not name or state.lower() not in ("on", "off"):
             raise GeError(f"expected NAME:on or NAME:off, but found {item!r}")
         found[name] = state.lower() == "on"
@@ -117,7 +117,7 @@ def mixlist(text: str, white: frozenset[str], black: frozenset[str]) -> tuple[fr
         names = edits.get(action, [])
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise GeError(f"{action} of the {colour}-list must be a list of operators' names")
-        return frozenset(names)
+        return frozenset(map(str.strip, names))
 
     whitened, blackened, greyed = named("white", "to-add"), named("black", "to-add"), named("gray", "to-add")
     if both := whitened & blackened:

@@ -8,7 +8,7 @@ import pytest
 
 import ge
 from api.samples import model_of
-from offline.harness import compiled
+from offline.harness import compiled, try_to_compile
 
 # 2049 and 4097 are the first whole numbers that float16 cannot hold in their ranges.
 MODEL = model_of(
@@ -50,9 +50,15 @@ def test_bfloat16_keeps_the_range(tmp_path):
 
 
 def test_nodes_and_operators_can_be_kept(tmp_path):
-    (tmp_path / "keep.cfg").write_text("side\nOpType::MatMulV2\nOpType::BatchMatMulV2\n")
+    (tmp_path / "keep.cfg").write_text("# kept\nside  # overflows\nOpType::MatMulV2\nOpType::BatchMatMulV2\n")
     flags = ["--precision_mode=force_fp16", f"--keep_dtype={tmp_path}/keep.cfg"]
     assert first_elements(tmp_path, MODEL, X, *flags)[:3] == [4098, 4096, 4098]
+
+
+def test_a_name_that_matches_nothing_earns_a_warning(tmp_path):
+    (tmp_path / "keep.cfg").write_text("sied\nOpType::ADD\n")
+    result = try_to_compile(tmp_path, MODEL, "--precision_mode=force_fp16", f"--keep_dtype={tmp_path}/keep.cfg")
+    assert "for ADD has no effect" in result.stderr and "for sied has no effect" in result.stderr
 
 
 def test_the_mixed_lists_can_be_edited(tmp_path):
