@@ -5,11 +5,11 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-random test-models bench-techniques test-conformance test-install lint bench examples clean
+.PHONY: help demo test test-random test-models bench-techniques test-conformance conformance-figures test-install lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-17s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-20s %s\n", $$1, $$2}' Makefile
 
 demo: $(VENV)/installed ## Compile, run and check a small network
 	@$(BIN)/python examples/demo.py
@@ -17,8 +17,11 @@ demo: $(VENV)/installed ## Compile, run and check a small network
 test: $(VENV)/installed-test ## Run all tests; ARGS go to pytest
 	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(ARGS)
 
-test-conformance: $(VENV)/installed-test ## Run only ONNX's node tests, and list why any is skipped
-	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/conformance -rs $(ARGS)
+test-conformance: $(VENV)/installed-test ## Run only ONNX's node tests, and list the known failures
+	@$(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/conformance -rx $(ARGS)
+
+conformance-figures: $(VENV)/installed-test ## Count the node tests that we and ONNX Runtime pass
+	@$(BIN)/python benchmarks/conformance.py $(ARGS)
 
 test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `make test` does
 	@GE_RANDOM_SCALE=20 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/compiled $(ARGS)

@@ -70,7 +70,7 @@ def _lines() -> Iterator[str]:
         yield from map(_row, operators)
         yield ""
     yield "## ONNX's operators\n"
-    yield "The ONNX front end takes these, by domain.\n"
+    yield "The ONNX front end takes these, by domain, and the [host operators](onnx.md#host-operators).\n"
     for domain, keys in itertools.groupby(sorted(CONVERTERS), lambda key: key[0]):
         names = [name for _, name in keys]
         yield f"### {domain or 'ai.onnx'} ({len(names)})\n"

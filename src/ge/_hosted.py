@@ -94,7 +94,8 @@ class HostedModel(Model):
 
     @property
     def info(self) -> dict[str, Any]:
-        return (self._compiled.info if self._compiled else {}) | {"host_operators": self._host_operators}
+        native = self._compiled.info if self._compiled else {"target": "Python"}
+        return native | {"host_operators": self._host_operators}
 
     @property
     def summary(self) -> Summary:

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import ge
+from ge.cli import main
 from onnx_text import floats, onnxruntime_session
 
 CLASSIFIER = """(string[n] words, float[n, 3] x) => (string[n] label, int64[n] pieces) {
@@ -82,3 +83,10 @@ def test_an_image_is_decoded_for_native_code():
     Image.fromarray(pixels).save(file, "PNG")
     np.testing.assert_array_equal(model.run(np.frombuffer(file.getvalue(), np.uint8))[0], pixels[..., ::-1])
     assert model.run(np.zeros(9, np.uint8))[0].shape == (0, 0, 3)
+
+
+def test_the_command_runs_a_model_of_strings(tmp_path):
+    onnx.save(proto_of("(string[2] x) => (string[2] y) { y = StringConcat(x, x) }"), tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", x=["a", "é"])
+    main(["run", str(tmp_path / "model.onnx"), "--inputs", str(tmp_path / "in.npz"), "-o", str(tmp_path / "out.npz")])
+    assert np.load(tmp_path / "out.npz")["y"].tolist() == ["aa", "éé"]

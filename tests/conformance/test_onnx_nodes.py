@@ -1,21 +1,14 @@
 """The node tests that ship with the installed onnx, through ge.onnx_backend, at their own tolerances.
 
-A model that is refused as unsupported is skipped. Any other failure must be listed in known_failures.txt.
+Each that does not pass must be listed in known_failures.txt, and a listed one that passes fails the run.
 """
 
-import re
-import warnings
 from pathlib import Path
 
-import numpy as np
-import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
-from onnx.backend.test.runner import Runner
 
 import ge
-
-UNSUPPORTED = re.compile(r"(is|are) not supported|only tensors are supported")
+from node_cases import check, load_cases
 
 
 def known_failures():
@@ -30,25 +23,12 @@ def known_failures():
 
 
 def pytest_generate_tests(metafunc):
-    np.random.seed(0)  # the cases draw their inputs as they are made
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
-    marks = {name: pytest.mark.xfail(reason=reason) for name, reason in known_failures().items()}
-    metafunc.parametrize("case", [pytest.param(case, id=case.name, marks=marks.get(case.name, ())) for case in cases])
-
-
-def as_arrays(values):
-    return [onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value for value in values]
+    # A listed test may be refused or give other numbers, but must not crash.
+    failures = (ge.GeError, AssertionError)
+    marks = {name: pytest.mark.xfail(reason=reason, raises=failures) for name, reason in known_failures().items()}
+    cases = [pytest.param(case, id=case.name, marks=marks.get(case.name, ())) for case in load_cases()]
+    metafunc.parametrize("case", cases)
 
 
 def test_node(case):
-    try:
-        prepared = ge.onnx_backend.prepare(case.model, cache=False)
-        results = [prepared.run(as_arrays(inputs)) for inputs, _ in case.data_sets]
-    except ge.GeError as error:
-        if UNSUPPORTED.search(str(error)):
-            pytest.skip(" ".join(str(error).split()))
-        raise
-    for outputs, (_, expected) in zip(results, case.data_sets, strict=True):
-        Runner.assert_similar_outputs(as_arrays(expected), outputs, case.rtol, case.atol)
+    check(case, ge.onnx_backend.prepare(case.model, cache=False).run)

@@ -77,7 +77,7 @@ def write_archive(path: str, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 stored = array.view(f"V{array.itemsize}") if _is_opaque(array.dtype) else array
-                npy.write_array(member, stored, allow_pickle=False)
+                npy.write_array(member, stored.astype(str) if stored.dtype == object else stored, allow_pickle=False)
 
 
 def _split(assignment: str) -> tuple[str, str]:

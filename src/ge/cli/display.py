@@ -98,7 +98,9 @@ def _input_rows(feeds: Mapping[str, Array], is_random: bool) -> list[tuple[str, 
 
 
 def _kernels(model: Model) -> str:
-    return f"{_count(model.summary.operators, 'operator')} in {_count(model.summary.kernels, 'kernel')}"
+    summary = model.summary
+    hosted = f", and in Python: {', '.join(summary.host_operators)}" if summary.host_operators else ""
+    return f"{_count(summary.operators, 'operator')} in {_count(summary.kernels, 'kernel')}{hosted}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -74,6 +74,8 @@ def _usual_size(spec: TensorSpec, axis: int) -> int:
 
 
 def _random_array(generator: np.random.Generator, dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Array:
+    if dtype.kind == "O":
+        return np.asarray(generator.integers(0, 1000, shape)).astype(str).astype(object)
     if dtype.kind not in "biu":
         # Positive, which suits logarithms, roots, probabilities and scale factors.
         return np.asarray(1 - generator.random(shape, np.float32)).astype(dtype)
