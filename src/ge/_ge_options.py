@@ -217,11 +217,11 @@ class GeOptions:
         return images
 
     def _output_types(self, graph: Graph, results: int) -> dict[int, DType]:
-        spellings = []
+        spellings: list[set[str]] = []
         for name, y in zip(graph.output_names[:results], graph.outputs):
             source = f"{y.producer.name}:{y.producer.outputs.index(y)}" if y.producer else f"{y.name}:0"
             spellings.append({"", name, source, *self.out_nodes[len(spellings) :][:1], name.rpartition(":")[0]})
-        types = {}
+        types: dict[int, DType] = {}
         for output, dtype in sorted(self.output_types.items()):
             if not (places := [place for place, names in enumerate(spellings) if output in names]) and output:
                 listed = ", ".join(map(repr, graph.output_names[:results]))

@@ -145,7 +145,7 @@ def _onnx_outputs(model: onnx.Model, out_nodes: Sequence[str]) -> dict[str, str]
     graph = model.proto.graph
     places = {y: f"{name_of(node)}:{port}" for node in graph.node for port, y in enumerate(node.output) if y}
     tensors = {place: y for y, place in places.items()}
-    others = {x.name for x in (*graph.input, *graph.initializer)}
+    others = {x.name for x in graph.input} | {x.name for x in graph.initializer}
     outputs: dict[str, str] = {}
     for entry in out_nodes or [y.name for y in graph.output]:
         if out_nodes and entry in tensors:

@@ -10,7 +10,7 @@ from gecore.ir.graph import Graph
 from gecore.ops.expansion import expand
 from gecore.passes import DebugOptions, optimise
 from gecore.passes.pipeline import NAMES
-from gecore.planning.figures import event_count, kernel_count, largest_memory, stream_count
+from gecore.planning.figures import event_count, input_elements, kernel_count, largest_memory, stream_count
 from gecore.planning.options import PlanOptions
 from gecore.planning.planner import plan
 from gecore.runtime.image import Image
@@ -34,7 +34,7 @@ def compile_graphs(
     progress: Progress = lambda stage, done, total: None,
 ) -> Image:
     """Compile one graph, or several gears: the same model at different input shapes. The graphs stay as they are."""
-    debug, plans = debug or DebugOptions(), []
+    debug, planned = debug or DebugOptions(), {}
     options = PlanOptions(
         machine(target),
         reuse_memory=reuse_memory,
@@ -43,14 +43,16 @@ def compile_graphs(
         state=state or {},
         fusion="fusion" not in debug.disabled,
         winograd="winograd" not in debug.disabled,
+        gear_tiles={} if len(gears) > 1 else None,
         poison=debug.poison,
     )
-    for number, graph in enumerate(gears):
+    for number, graph in enumerate(sorted(gears, key=input_elements, reverse=True)):
         progress("optimising", number, len(gears))
         primitives = expand(graph)
         optimise(primitives, debug)
         progress("planning", number, len(gears))
-        plans.append(plan(primitives, options))
+        planned[graph] = plan(primitives, options)
+    plans = [planned[graph] for graph in gears]
     info = {
         "target": target.name,
         "operators": _operator_count(gears[0]),

@@ -100,6 +100,6 @@ def _lower(graph: Graph, node: Node, lowering: Lowering) -> list[Value]:
 def _narrowed(x: Value, lowering: Lowering) -> Value:
     if x.constant is None or not lowering.clip_weights:
         return Cast(x, dst_type=lowering.dtype)
-    largest = float(ml_dtypes.finfo(lowering.dtype.numpy).max)
+    largest = float(ml_dtypes.finfo(lowering.dtype.numpy).max)  # type: ignore[no-untyped-call]
     clipped = np.where(np.isinf(x.constant), x.constant, np.clip(x.constant, -largest, largest))
     return Const(value=clipped.astype(lowering.dtype.numpy))

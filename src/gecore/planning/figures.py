@@ -1,13 +1,14 @@
-"""The figures of a plan that a model's summary shows."""
+"""The figures of a plan, as a model's summary shows them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from gecore.ir import symbolic
+from gecore.ir.graph import Graph
 from gecore.ir.symbolic import DIM_LIMIT, Symbol
 from gecore.planning.buffers import Home
-from gecore.planning.memory import measure
+from gecore.planning.memory import measure, typical
 from gecore.planning.plan import (
     Allocate,
     Fork,
@@ -20,6 +21,11 @@ from gecore.planning.plan import (
     blocks_of,
     needed_symbols,
 )
+
+
+def input_elements(graph: Graph) -> int:
+    """How large a gear is. The largest is compiled first, so that the weights which all share are laid out for it."""
+    return sum(typical(x.type.size) for x in graph.inputs)
 
 
 def kernel_count(plan: Plan) -> int:

@@ -83,7 +83,7 @@ class _Lowering:
             return [self.window(self.anchor)]
         x = self.anchor.operands[0]
         channels_last = moving_axes(self.orders[x], x.shape)[-1:] == (1,)
-        tile = winograd.choose_tile(self.anchor, options.machine) if options.winograd and channels_last else None
+        tile = winograd.choose_tile(self.anchor, options) if options.winograd and channels_last else None
         return [self.convolution(self.anchor) if tile is None else self.by_squares(self.anchor, tile)]
 
     def element(self, value: Value, index: Index) -> Element:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 
@@ -30,4 +30,6 @@ class PlanOptions:
     state: Mapping[str, str] = field(default_factory=dict)  # each output that is fed back, with its input
     fusion: bool = True
     winograd: bool = True
+    # For gears, which share their weights: the Winograd tile that the first of them chose for each convolution.
+    gear_tiles: dict[Hashable, int | None] | None = None
     poison: bool = False  # overwrite each buffer when it dies, so that a stale read shows

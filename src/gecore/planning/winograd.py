@@ -12,7 +12,7 @@ import numpy as np
 from gecore.ir.dtypes import Array, DType
 from gecore.ir.graph import Node
 from gecore.planning.memory import typical
-from gecore.planning.options import Machine
+from gecore.planning.options import PlanOptions
 
 # For each tile, the polynomials are taken at 0, at plus and minus each of these, and at infinity.
 # The pair for the larger tile has about a third of the error of the usual 1 and 2.
@@ -25,9 +25,9 @@ _COLD_BYTES_PER_CYCLE = 6  # weights of this size come from main memory
 _FEWEST_CHANNELS = 16
 
 
-def choose_tile(node: Node, machine: Machine) -> int | None:
+def choose_tile(node: Node, options: PlanOptions) -> int | None:
     """The tile with which a convolution is fastest, or None for the direct sum."""
-    (x, w), attrs = node.operands, node.attrs
+    (x, w), attrs, machine = node.operands, node.attrs, options.machine
     plain = attrs["groups"] == 1 and {*attrs["strides"], *attrs["dilations"]} == {1}
     if w.constant is None or w.shape[2:] != (3, 3) or not plain or x.dtype is not DType.F32:
         return None
@@ -50,7 +50,8 @@ def choose_tile(node: Node, machine: Machine) -> int | None:
         )
 
     best = min(POINTS, key=tiled)
-    return best if tiled(best) < 0.85 * cycles(images * height * width, 9, 0) else None
+    tile = best if tiled(best) < 0.85 * cycles(images * height * width, 9, 0) else None
+    return tile if options.gear_tiles is None else options.gear_tiles.setdefault((node.name, w.shape), tile)
 
 
 def transformed_weights(weights: Array, tile: int) -> Array:

@@ -11,7 +11,7 @@ from gecore.backends.cpu.entry.steps import write_steps
 from gecore.backends.cpu.language.vector import Emitter, Function, Ptr
 from gecore.backends.cpu.library import Library
 from gecore.ir.dtypes import DType
-from gecore.planning.memory import typical
+from gecore.planning.figures import input_elements
 from gecore.planning.plan import Plan
 
 __all__ = ["state_words", "write_entry"]
@@ -23,8 +23,7 @@ def write_entry(plans: Sequence[Plan], library: Library) -> Function:
     if len(plans) == 1:
         _write_plan(Host(e, library), plans[0])
         return e.finish(optimise=False)
-    # The gear with the most work comes first, since it is the one to choose how the shared weights are packed.
-    for plan in sorted(plans, key=lambda plan: -sum(typical(x.type.size) for x in plan.inputs)):
+    for plan in sorted(plans, key=lambda plan: input_elements(plan.graph), reverse=True):
         host = Host(e, library)  # each numbers its regions from 0, so the gears share one arena
         with e.when(inputs.fit_gear(host, plan)):
             _write_plan(host, plan)
