@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from onnx import ModelProto
 
@@ -20,12 +21,13 @@ from gecore.errors import GeError
 from gecore.frontends import onnx
 from gecore.frontends.air import reader as air_reader
 from gecore.frontends.air import writer as air_writer
-from gecore.frontends.built.translation import declared_inputs, translate
-from gecore.frontends.input_shapes import apply_input_shapes
+from gecore.frontends.built.translation import Translation, declared_inputs, translate
+from gecore.frontends.gears import map_gears
 from gecore.frontends.onnx.digest import read_with_digest
 from gecore.frontends.onnx.files import Source
 from gecore.frontends.onnx.host_split import split_off_host
 from gecore.ir.graph import Graph
+from gecore.ir.types import Shape
 from gecore.runtime.image import MAGIC, Image
 from gecore.runtime.model import Model, open_for_inspection
 
@@ -95,20 +97,14 @@ def check_source(source: object) -> Source:
 
 
 def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:
-    declared = onnx.declared_inputs(model)
-    graphs: list[Graph] = []
-    for gear in options.gears:
-        progress("reading the model", len(graphs), len(options.gears))
-        shapes = apply_input_shapes(gear, declared)
-        try:
-            graphs.append(onnx.to_graph(model, shapes, options.constants, options.outputs))
-        except GeError as error:
-            if len(options.gears) > 1:
-                shown = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
-                error.args = (f'in the gear "{shown}": {error}',)
-            raise
+    done = count()
+
+    def type_gear(shapes: Mapping[str, Shape]) -> Graph:
+        progress("reading the model", next(done), len(options.gears))
+        return onnx.to_graph(model, shapes, options.constants, options.outputs)
+
     return compile_graphs(
-        graphs,
+        map_gears(type_gear, options.gears, onnx.declared_inputs(model)),
         options.target,
         reuse_memory=options.reuse_memory,
         streams=options.streams,
@@ -120,21 +116,23 @@ def _compile(model: onnx.Model, options: Options, progress: Progress) -> Image:
 
 def _compile_built(built: Graph, options: Options, progress: Progress) -> Image:
     """Variables that the graph writes become the model's state, and the others constants."""
-    declared = declared_inputs(built)
-    graphs: list[Graph] = []
-    for gear in options.gears:
-        progress("reading the model", len(graphs), len(options.gears))
-        typed = translate(built, apply_input_shapes(gear, declared), options.constants, options.outputs)
-        state = typed.keep_variables_inside()
-        graphs.append(typed.graph)
-    if not typed.graph.outputs:
+    done, state = count(), {}
+
+    def type_gear(shapes: Mapping[str, Shape]) -> Translation:
+        progress("reading the model", next(done), len(options.gears))
+        typed = translate(built, shapes, options.constants, options.outputs, overridden=shapes)
+        state.update(typed.keep_variables_inside())
+        return typed
+
+    gears = map_gears(type_gear, options.gears, declared_inputs(built))
+    if not gears[0].graph.outputs:
         raise GeError(f"the graph '{built.name}' has no outputs")
     return compile_graphs(
-        graphs,
+        [typed.graph for typed in gears],
         options.target,
         reuse_memory=options.reuse_memory,
         streams=options.streams,
-        stream_labels=typed.stream_labels,
+        stream_labels=gears[0].stream_labels,
         state=state | options.state,
         debug=options.debug,
         progress=progress,

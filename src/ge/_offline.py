@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ge._ge_options import GeOptions, nearest
@@ -15,7 +14,7 @@ from gecore.errors import GeError
 from gecore.frontends import onnx
 from gecore.frontends.built import translation
 from gecore.frontends.built.translation import Translation
-from gecore.frontends.input_shapes import DeclaredShapes, apply_input_shapes
+from gecore.frontends.gears import map_gears
 from gecore.frontends.onnx.ordering import name_of
 from gecore.ir.ge_enums import Format
 from gecore.ir.graph import Graph
@@ -38,13 +37,13 @@ def type_onnx(model: onnx.Model, options: GeOptions) -> Typed:
     """Outputs get GE's names: "node:port:tensor", or "node:port" where out_nodes says so."""
     typed, outputs = Typed(options), _onnx_outputs(model, options.out_nodes)
 
-    def add_gear(shapes: Mapping[str, Shape]) -> None:
+    def type_gear(shapes: Mapping[str, Shape]) -> Graph:
         graph = onnx.to_graph(model, shapes, None, list(outputs))
         graph.output_names = list(outputs.values())
         typed.image_inputs = options.adapt(graph)
-        typed.gears.append(graph)
+        return graph
 
-    _for_each_gear(options, onnx.declared_inputs(model), add_gear)
+    typed.gears = map_gears(type_gear, options.gears, onnx.declared_inputs(model))
     return typed
 
 
@@ -52,15 +51,16 @@ def type_built(built: Graph, options: GeOptions, variable_types: Mapping[str, Te
     """Variables are still inputs and outputs: keep them inside, or share them."""
     typed = Typed(options)
 
-    def add_gear(shapes: Mapping[str, Shape]) -> None:
-        result = translation.translate(built, shapes, None, options.out_nodes or None, variable_types=variable_types)
+    def type_gear(shapes: Mapping[str, Shape]) -> Translation:
+        outputs = options.out_nodes or None
+        result = translation.translate(built, shapes, None, outputs, overridden=shapes, variable_types=variable_types)
         if not result.graph.outputs:
             raise GeError(f"the graph '{built.name}' has no outputs")
         typed.image_inputs = options.adapt(result.graph, len(result.output_formats))
-        typed.gears.append(result.graph)
-        typed.translations.append(result)
+        return result
 
-    _for_each_gear(options, translation.declared_inputs(built), add_gear)
+    typed.translations = map_gears(type_gear, options.gears, translation.declared_inputs(built))
+    typed.gears = [result.graph for result in typed.translations]
     return typed
 
 
@@ -120,24 +120,6 @@ def make_folder(folder: str) -> None:
 
 def _fits(layout: str, shape: Sequence[object]) -> bool:
     return len(layout) == len(shape)
-
-
-def _for_each_gear(options: GeOptions, declared: DeclaredShapes, add: Callable[[Mapping[str, Shape]], None]) -> None:
-    for gear in options.gears:
-        shapes = apply_input_shapes(gear, declared)
-        with _naming_gear(shapes if len(options.gears) > 1 else {}):
-            add(shapes)
-
-
-@contextmanager
-def _naming_gear(shapes: Mapping[str, Shape]) -> Iterator[None]:
-    try:
-        yield
-    except GeError as error:
-        if shapes:
-            shown = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
-            error.args = (f'in the gear "{shown}": {error}',)
-        raise
 
 
 def _onnx_outputs(model: onnx.Model, out_nodes: Sequence[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from gecore.errors import GeError
 from gecore.frontends.built.editing import copy_graph
 from gecore.frontends.built.translation import declared_inputs, translate
 from gecore.frontends.built.variables import initial_value, variables_in
-from gecore.frontends.input_shapes import apply_input_shapes
+from gecore.frontends.gears import map_gears
 from gecore.frontends.onnx.inputs import GivenShapes
 from gecore.ir.built import TensorData
 from gecore.ir.dtypes import Array, DType
@@ -124,21 +124,22 @@ class SessionGraph:
         options = self._options
         # Of a declared shape, only fixed sizes say anything new, and passing it on would hide its ranges.
         shapes: GivenShapes = {n: s for n, s in pattern.items() if self._declared[n] is None or None not in s}
-        gears = [apply_input_shapes(gear, self._declared) for gear in options.gears] if options.gears[1:] else [{}]
         dtypes = {name: DType.of(array.dtype) for name, array in feeds.items()}
         types = {name: TensorType(DType.of(array.dtype), array.shape) for name, array in variables.items()}
         constants = {name: array.copy() for name, array in fixed.items()}
-        typed = [
-            translate(
+        typed = map_gears(
+            lambda gear: translate(
                 self._built,
                 {**shapes, **gear},
                 constants,
                 options.out_nodes or None,
+                overridden=gear,
                 input_dtypes=dtypes,
                 variable_types=types,
-            )
-            for gear in gears
-        ]
+            ),
+            options.gears if options.gears[1:] else [{}],
+            self._declared,
+        )
         first, model = typed[0], None
         if first.graph.outputs:
             for each in typed:

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from google.protobuf import text_format
 
+import ge
 from ge.es import GraphBuilder
 from ge.es import all as es
 from ge.graph import DataType, DumpFormat, Format, Graph, Operator, Tensor, TensorDesc, _dump_files
@@ -199,6 +200,20 @@ def test_inference_describes_every_port():
     graph = choice()
     GeUtils.infer_shape(graph, [[], [5]])
     assert graph.get_subgraph("no").find_node_by_name("Neg_0").get_output_desc(0).shape == [5]
+
+
+@pytest.mark.parametrize("rows", [2, 4])
+def test_inference_leaves_transdata_cutting_its_padding(rows):
+    builder = GraphBuilder()
+    blocked = es.TransData(builder.create_input(0), src_format="ND", dst_format="FRACTAL_NZ")
+    plain = es.TransData(blocked, src_format="FRACTAL_NZ", dst_format="ND")
+    graph = builder.build_and_reset([plain])
+    GeUtils.infer_shape(graph, [[2, 3]])
+    x = np.arange(rows * 3, dtype=np.float32).reshape(rows, 3)
+    [y] = ge.compile(graph, input_shape={"input_0": x.shape}, cache=False).run([x])
+    np.testing.assert_array_equal(y, x, strict=True)
+    GeUtils.infer_shape(graph, [[rows, 3]])
+    assert graph.find_node_by_name(plain.name).get_output_desc(0).shape == [rows, 3]
 
 
 def test_descriptions_are_copies_until_written_back():

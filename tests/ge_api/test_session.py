@@ -238,6 +238,16 @@ def test_the_narrower_options_win(session):
     assert [narrow.run_graph(i, [x])[0].data for i in (0, 1)] == [[3], (x * 3).tolist()]
 
 
+def test_a_convolution_does_not_hand_on_the_format_of_its_filter(session):
+    builder = GraphBuilder()
+    x, w = builder.create_input(0), builder.create_const(floats(1, 1, 3, 3)).set_format(Format.FORMAT_HWCN)
+    for _ in range(2):
+        x = es.Conv2D(x, w, strides=[1] * 4, pads=[0] * 4)
+    session.add_graph(0, builder.build_and_reset([x]))
+    image, matrix = floats(1, 2, 2, 3), floats(1, 1, 3, 3)[0, 0]
+    np.testing.assert_allclose(session.run_graph(0, [image])[0].numpy(), image @ matrix @ matrix, atol=1e-4)
+
+
 def test_gears(session, compilations):
     options = {"ge.inputShape": "input_0:-1,2", "ge.dynamicDims": "1;3", "ge.dynamicNodeType": "1"}
     session.add_graph(0, graph_of(es.Add, 2), options | {"ge.outputDatatype": "FP16"})
@@ -247,6 +257,14 @@ def test_gears(session, compilations):
     with pytest.raises(GeError, match="fit no gear"):
         session.run_graph(0, [floats(2, 2), floats(2)])
     assert len(compilations) == 1
+
+
+def test_gears_replace_declared_sizes(session):
+    builder = GraphBuilder()
+    graph = builder.build_and_reset([builder.create_input(0, name="x", shape=[1, 2]) * 2])
+    session.add_graph(0, graph, {"ge.inputShape": "x:-1,2", "ge.dynamicDims": "2;3", "ge.dynamicNodeType": "1"})
+    for n in (2, 3):
+        np.testing.assert_array_equal(session.run_graph(0, [floats(n, 2)])[0].numpy(), 2 * floats(n, 2), strict=True)
 
 
 def test_threads_share_one_compilation(session, compilations):

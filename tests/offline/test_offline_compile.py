@@ -13,6 +13,7 @@ from ge import offline_compile as offline
 from ge.es import GraphBuilder
 from ge.es import all as ops
 from ge.graph import DumpFormat
+from ge.utils import GeUtils
 from offline.harness import INVALID_PARAM, TAG, Program, atc, fails, ok
 
 
@@ -48,6 +49,17 @@ def test_build_options_override_global_ones(tmp_path):
     offline.build_finalize()
     offline.save_model(f"{tmp_path}/m", offline.build_model(doubling(), {"input_shape": "x:1,3"}))
     assert ge.load(tmp_path / "m.om").outputs[0].dtype == np.float32
+
+
+@pytest.mark.parametrize(("shape", "tag"), [("x:4,3", ""), ("x:2~5,3", TAG)])
+def test_input_shape_replaces_fixed_sizes(tmp_path, shape, tag):
+    graph = doubling()
+    GeUtils.infer_shape(graph, [[1, 3]])
+    offline.save_model(f"{tmp_path}/m", offline.build_model(graph, {"input_shape": shape}))
+    for model in (ge.load(tmp_path / f"m{tag}.om"), ge.compile(graph, input_shape=shape, cache=False)):
+        np.testing.assert_array_equal(model.run([floats(4, 3)])[0], 2 * floats(4, 3), strict=True)
+    with pytest.raises(ge.GeError, match="its rank is 2"):
+        offline.build_model(graph, {"input_shape": "x:3"})
 
 
 def test_a_model_keeps_its_variables(tmp_path):

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from gecore.errors import GeError
-from gecore.frontends.input_shapes import ANY_SIZE, InputShapes, Open, Span, as_list, is_integer
+from gecore.frontends.input_shapes import (
+    ANY_SIZE,
+    DeclaredShapes,
+    InputShapes,
+    Open,
+    Span,
+    apply_input_shapes,
+    as_list,
+    is_integer,
+)
 from gecore.ir.symbolic import DIM_LIMIT
+from gecore.ir.types import Shape
 
 FEWEST_GEARS, MOST_GEARS = 2, 100
 
+T = TypeVar("T")
 Gear = tuple[int, ...]
 _EXAMPLES = {
     "dynamic_dims": '"1,16;8,128" or [(1, 16), (8, 128)]',
@@ -18,6 +30,21 @@ _EXAMPLES = {
     "dynamic_image_size": '"224,224;448,448" or [(224, 224), (448, 448)]',
 }
 _IMAGE_AXES = ([2, 3], [1, 2])  # height and width, in NCHW and in NHWC
+
+
+def map_gears(make: Callable[[dict[str, Shape]], T], gears: Sequence[InputShapes], declared: DeclaredShapes) -> list[T]:
+    """What `make` gives for each gear's shapes. If there are several gears, an error says in which it arose."""
+    results = []
+    for gear in gears:
+        shapes = apply_input_shapes(gear, declared)
+        try:
+            results.append(make(shapes))
+        except GeError as error:
+            if len(gears) > 1:
+                shown = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
+                error.args = (f'in the gear "{shown}": {error}',)
+            raise
+    return results
 
 
 def shapes_of_gears(

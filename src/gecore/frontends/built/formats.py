@@ -26,6 +26,7 @@ class Formats:
     def __init__(self) -> None:
         self._inherited: dict[Value, str] = {}
         self._origins: dict[Value, tuple[str, tuple[int, ...]]] = {}  # what a blocked value was made from
+        self._resized: set[Value] = set()  # blocked values whose descriptors were written for other input shapes
 
     def of(self, built: Value) -> Format:
         return Format[f"FORMAT_{_described(built) or self._inherited.get(built, 'ND')}"]
@@ -59,9 +60,9 @@ class Formats:
     def _unpadded_shape(self, node: Node) -> dict[str, Any]:
         """For TransData out of a blocked format: the shape on its output, or else the one that its input came from."""
         source = node.inputs[0] if node.inputs else None
-        if node.attrs.get("src_format") not in BLOCKED or "dst_shape" in node.attrs or not (source and node.outputs):
+        if node.attrs.get("src_format") not in BLOCKED or node.attrs.get("dst_shape") or not (source and node.outputs):
             return {}
-        if (result := node.notes.outputs[0].descriptor).has_rank:
+        if (result := node.notes.outputs[0].descriptor).has_rank and source not in self._resized:
             return {"dst_shape": result.shape}
         described, wanted = descriptor_of(source), str(node.attrs.get("dst_format"))
         origin = described.origin_format.name.removeprefix("FORMAT_"), described.origin_shape
@@ -78,9 +79,14 @@ class Formats:
         if node.op == "TransData" and attrs["dst_format"] in BLOCKED and node.outputs and (x := typed[0]):
             sizes = tuple(size if isinstance(size, int) else -1 for size in x.shape)
             self._origins[node.outputs[0]] = attrs["src_format"], sizes
-        stated = attrs.get("dst_format") or (attrs.get("data_format") if node.op.startswith("Conv") else None)
+            descriptors = [node.notes.inputs[0].descriptor, *map(descriptor_of, filter(None, node.inputs))]
+            if any(each.has_rank and each.shape != sizes for each in descriptors):
+                self._resized.add(node.outputs[0])
+        is_convolution = node.op.startswith(("Conv", "DepthwiseConv"))
+        stated = attrs.get("data_format" if is_convolution else "dst_format")
+        sources = () if is_convolution else node.inputs  # a filter's format says nothing of the result's
         for built, result in zip(node.outputs, y):
-            around = (self.of(a) for a, b in zip(node.inputs, typed) if a and b and b.rank == result.rank)
+            around = (self.of(a) for a, b in zip(sources, typed) if a and b and b.rank == result.rank)
             names = (each.name.removeprefix("FORMAT_") for each in around)
             name = stated or next((name for name in names if name in _PLAIN), None)
             if f"FORMAT_{name}" in Format.__members__:

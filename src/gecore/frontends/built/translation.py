@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -64,15 +64,17 @@ def translate(
     constants: Mapping[str, Array] | None = None,
     outputs: Sequence[str] | None = None,
     *,
+    overridden: Collection[str] = (),
     input_dtypes: Mapping[str, DType] | None = None,
     variable_types: Mapping[str, TensorType] | None = None,
     every_node: bool = False,
 ) -> Translation:
     """The graph as a typed graph of operators. The graph as built stays as it is.
 
-    `input_shapes` narrows the declared shapes; an input with no shape from either is a scalar. `input_dtypes` is for
-    inputs that declare none. `constants` fixes inputs or variables. `outputs` has "node" or "node:port" for each tensor
-    to return in place of the graph's outputs. `variable_types` has the variables that exist already.
+    `input_shapes` narrows the declared shapes, and for the inputs in `overridden` also replaces fixed sizes. An input
+    with no shape from either is a scalar. `input_dtypes` is for inputs that declare none. `constants` fixes inputs or
+    variables. `outputs` has "node" or "node:port" for each tensor to return in place of the graph's outputs.
+    `variable_types` has the variables that exist already.
 
     Raises NeedsConstant, with the graph's inputs in `values`, where they decide a rank or an axis.
     """
@@ -82,7 +84,7 @@ def translate(
     graph = root.result.graph
     try:
         with Builder(graph).active():
-            root.add_inputs(input_shapes or {}, input_dtypes or {})
+            root.add_inputs(input_shapes or {}, overridden, input_dtypes or {})
             values = root.iterate(results) if built.notes.attrs.get(editing.NEED_ITERATION) else root.run(results)
             root.add_described_variables()
     except NeedsConstant as error:
@@ -112,7 +114,7 @@ class _Root:
         self.inputs: dict[Node, Value] = {}
         self.cells = Cells(self._enter)
 
-    def add_inputs(self, given: GivenShapes, dtypes: Mapping[str, DType]) -> None:
+    def add_inputs(self, given: GivenShapes, overridden: Collection[str], dtypes: Mapping[str, DType]) -> None:
         declared, nodes = declared_inputs(self.built), editing.input_nodes(self.built)
         check_names(given, declared, declared, "input_shape")
         check_names(self.constants, {**declared, **self.variables, **self.existing}, declared, "constants")
@@ -125,7 +127,7 @@ class _Root:
                 sizes[node.name] = ranged
             elif node.name not in sizes and declared[node.name] is None and descriptor.shape == ():
                 sizes[node.name] = ()
-        resolved = resolve_shapes(declared, sizes)
+        resolved = resolve_shapes(declared, sizes, {*overridden} - self.constants.keys())
         for node in nodes:
             descriptor = node.notes.outputs[0].descriptor
             with at_node(node.name, node.op):
