@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import best_seconds
+from timing import median_seconds
 
 from gecore.backends.cpu.target import resolve_target
 from gecore.compiler import compile_graphs
@@ -30,12 +30,12 @@ VARIANTS: dict[str, dict] = {
 }
 
 
-def row(path: Path, turns: int) -> str:
+def row(path: Path, duration: float) -> str:
     feeds = dict(np.load(path.with_suffix(".npz")))
     graph = to_graph(read_model(path), {name: value.shape for name, value in feeds.items()})
     target = resolve_target("native")
     models = {name: Model.from_image(compile_graphs([graph], target, **options)) for name, options in VARIANTS.items()}
-    seconds = best_seconds({name: partial(model.run, feeds) for name, model in models.items()}, turns)
+    seconds = median_seconds({name: partial(model.run, feeds) for name, model in models.items()}, duration)
     summary = models["all on"].summary
     cells = [
         f"{seconds[name] * 1e3:.3g} ms, {model.summary.arena_bytes / 1e6:.3g} MB" for name, model in models.items()
@@ -48,11 +48,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=12, help="for each workload")
     args = parser.parse_args()
     print(f"| workload | {' | '.join(VARIANTS)} | streams | arena / live peak |\n{'|---' * (len(VARIANTS) + 3)}|")
     for name in args.names or sorted(path.stem for path in args.folder.glob("*.npz")):
-        print(row(args.folder / f"{name}.onnx", args.turns), flush=True)
+        print(row(args.folder / f"{name}.onnx", args.seconds), flush=True)
 
 
 if __name__ == "__main__":

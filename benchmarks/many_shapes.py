@@ -26,7 +26,10 @@ def resident_megabytes() -> float:
 def serve(om: Path, pipe: Connection) -> None:
     model = ge.load(om)
     while feeds := pipe.recv():
-        pipe.send((model.run(feeds)[0], resident_megabytes(), "llvmlite" in sys.modules))
+        [answer] = model.run(feeds)
+        pipe.send((resident_megabytes(), "llvmlite" in sys.modules))
+        pipe.send_bytes(answer.ravel())  # pickling would copy it, and that would count as the model's memory
+        del answer
 
 
 def main() -> None:
@@ -45,9 +48,10 @@ def main() -> None:
             mask = np.arange(shape[1]) < rng.integers(1, shape[1] + 1, (shape[0], 1))
             feeds = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": ids % 2}
             ours.send(feeds)
-            answer, megabytes, has_compiler = ours.recv()
+            megabytes, has_compiler = ours.recv()
             assert not has_compiler
             expected = session.run(None, feeds)[0]
+            answer = np.frombuffer(ours.recv_bytes(), np.float32).reshape(expected.shape)
             errors.append(np.abs(answer - expected).max() / np.abs(expected).max())
             memory.append(megabytes)
         ours.send(None)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper, parser
-from timing import best_seconds
+from timing import median_seconds
 
 import ge
 
@@ -54,16 +54,19 @@ def loaded(model: onnx.ModelProto, folder: str, **options: object) -> ge.Model:
 def against_onnxruntime(label: str, model: onnx.ModelProto, feeds: dict[str, np.ndarray], folder: str) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or its threads spin through our turns
     theirs = partial(onnxruntime.InferenceSession(model.SerializeToString(), options).run, None, feeds)
     ours = partial(loaded(model, folder).run, feeds)
     np.testing.assert_allclose(ours()[0], theirs()[0], atol=1e-3)
-    a, b = best_seconds({"ge": ours, "onnxruntime": theirs}).values()
+    a, b = median_seconds({"ge": ours, "onnxruntime": theirs}).values()
     print(f"{label}: {a * 1e6:.3g} us, against onnxruntime's {b * 1e6:.3g} us ({a / b:.2f} of it)")
 
 
 def against_one_stream(rows: int, size: int, folder: str) -> None:
     model, feeds = two_loops(rows, size)
-    many, one = best_seconds({str(n): partial(loaded(model, folder, streams=n).run, feeds) for n in (None, 1)}).values()
+    many, one = median_seconds(
+        {str(n): partial(loaded(model, folder, streams=n).run, feeds) for n in (None, 1)}
+    ).values()
     label = f"two loops of {rows}x{size}x{size} products"
     print(f"{label}: {many * 1e6:.0f} us, against {one * 1e6:.0f} us on one stream ({one / many:.2f} times as fast)")
 

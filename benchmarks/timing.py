@@ -5,16 +5,18 @@ import time
 from collections.abc import Callable, Mapping
 
 
-def best_seconds(runs: Mapping[str, Callable[[], object]], turns: int = 7, seconds: float = 0.25) -> dict[str, float]:
-    """Each function's best median. They take short turns, so that the machine's noise falls on all alike."""
-    best = dict.fromkeys(runs, float("inf"))
-    for _ in range(turns):
+def median_seconds(
+    runs: Mapping[str, Callable[[], object]], seconds: float = 3, turn: float = 0.01
+) -> dict[str, float]:
+    """Each function's median time. They take very short turns, so that the machine's noise falls on all alike."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
         for name, run in runs.items():
-            times, deadline = [], time.perf_counter() + seconds
-            while len(times) < 3 or time.perf_counter() < deadline:
-                start = time.perf_counter()
+            start = time.perf_counter()
+            deadline = start + turn
+            while start < deadline:
                 run()
-                times.append(time.perf_counter() - start)
-            best[name] = min(best[name], statistics.median(times))
-            time.sleep(0.02)  # lets spinning workers fall asleep
-    return best
+                times[name].append(time.perf_counter() - start)
+                start = time.perf_counter()
+    return {name: statistics.median(each) for name, each in times.items()}

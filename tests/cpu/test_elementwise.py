@@ -14,7 +14,7 @@ from gecore.ir.dtypes import DType
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-ARITHMETIC = [dtype for dtype in DType if not dtype.is_coded]
+COMPUTED = [dtype for dtype in DType if not dtype.is_coded]
 FLOATS = [dtype for dtype in DType if dtype.is_float]
 COMPARISONS = {"eq": np.equal, "lt": np.less, "le": np.less_equal}
 EXTREMES = {"max": np.maximum, "min": np.minimum}
@@ -145,7 +145,7 @@ def check_exact_primitives(target, dtype, lanes):
 
 
 @on_every_target
-@pytest.mark.parametrize("dtype", ARITHMETIC, ids=str)
+@pytest.mark.parametrize("dtype", COMPUTED, ids=str)
 def test_exact_primitives(target, dtype):
     check_exact_primitives(target, dtype, target.lanes(DType.F32))
 
@@ -253,7 +253,7 @@ def cast_oracle(x, dtype):
 
 
 @on_every_target
-@pytest.mark.parametrize("source", ARITHMETIC, ids=str)
+@pytest.mark.parametrize("source", COMPUTED, ids=str)
 def test_casts(target, source):
     limits = [
         sign * (2.0**bits + step) for bits in (7, 8, 15, 16, 31, 32, 63, 64) for step in (-1, 0) for sign in (1, -1)
@@ -263,7 +263,7 @@ def test_casts(target, source):
     ties = np.array(ties + [-tie for tie in ties])
     edges = [np.array(limits), ties / 2.0**40] if source.is_float else [ties]
     x = np.concatenate([operand_pairs(source, 2048)[0], *(edge.astype(source.numpy) for edge in edges)])
-    functions = {dtype: lambda e, v, dtype=dtype: elementwise.cast(e, v, dtype) for dtype in ARITHMETIC}
+    functions = {dtype: lambda e, v, dtype=dtype: elementwise.cast(e, v, dtype) for dtype in COMPUTED}
     for dtype, actual in evaluate(target, target.lanes(DType.F32), [x], functions).items():
         assert_same(actual, cast_oracle(x, dtype), f"cast to {dtype}")
 

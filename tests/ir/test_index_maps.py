@@ -63,6 +63,7 @@ VIEWS = {
     p.transpose: lambda rng, x: p.transpose(x, perm=rng.sample(range(x.rank), x.rank)),
     p.slice_: random_slice,
     p.broadcast: random_broadcast,
+    p.packed: lambda rng, x: p.packed(x),
 }
 
 

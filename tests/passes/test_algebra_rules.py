@@ -86,8 +86,11 @@ def test_a_power_of_one_half_is_no_plain_square_root():
     assert interpret(graph, feed)[0].tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("source", DType)
+PLAIN = [dtype for dtype in DType if not dtype.is_coded]  # the cast primitive refuses the others
+
+
+@pytest.mark.parametrize("source", PLAIN)
 def test_every_chain_of_two_casts_keeps_its_result(source):
-    calls = [f"cast(cast(x, dtype={via.value}), dtype={to.value})" for via, to in itertools.product(DType, DType)]
+    calls = [f"cast(cast(x, dtype={via.value}), dtype={to.value})" for via, to in itertools.product(PLAIN, PLAIN)]
     graph, _ = optimised(f"(x: {source.value}[12]) {{ return {', '.join(calls)} }}")
     assert formula(graph).count("cast") < 2 * len(calls)
