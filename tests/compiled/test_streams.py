@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from compiling import CAREFUL, NATIVE, check, compiled, random_feeds, traced, weights
+from gecore.backends.cpu.target import resolve_target
 from gecore.compiler import compile_graphs
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
@@ -64,7 +65,8 @@ def test_answer_has_the_same_bits_however_it_is_run(seed):
 
 
 def test_branching_graphs_do_use_streams_and_reuse_memory_across_them():
-    summaries = [compiled(branching(seed)).summary for seed in range(4)]
+    target = resolve_target("x86-64-v3")  # what is worth a stream depends on the width of the vectors
+    summaries = [compiled(branching(seed), target).summary for seed in range(4)]
     assert all(summary.streams > 1 and summary.events >= 2 for summary in summaries)
     assert all(summary.live_peak_bytes <= summary.arena_bytes < summary.unshared_bytes for summary in summaries)
 
