@@ -37,7 +37,7 @@ class Buffer:
     home: Home
     dtype: DType
     size: Dim
-    number: int = 0  # which input or output it is
+    number: int = 0  # which output it is
     content: Array | None = None  # of a weight, in the order of memory
     below: list[Buffer] = field(default_factory=list)  # in the arena: it starts where the highest of these ends
     takes_over: Buffer | None = None  # the dead buffer whose bytes it is written into

@@ -54,7 +54,7 @@ def write_repeat(host: Host, step: Repeat, write_steps: WriteSteps) -> None:
         _set_sizes(host, step.body.sizes, sizes, step.name)
         for state, result in zip(step.state, step.body.results):
             places[state].set(host.pointers[result])
-            swap(host.regions[state], host.regions[result])
+            _swap(host.regions[state], host.regions[result])
         count = host.symbols[step.count]
         for stack, item, capacity in zip(step.stacks, step.body.results[len(step.state) :], capacities):
             for symbol in sorted(symbolic.symbols_of(stack.size) & sizes.keys() - {step.count}, key=str):
@@ -92,11 +92,11 @@ def _append(host: Host, stack: Variable[Ptr], capacity: Variable[Val], count: Va
         e.call(copy, [memory, stack.get(), count * size])
         stack.set(memory)
         capacity.set(room)
-        swap(region, spare)
+        _swap(region, spare)
     e.call(copy, [stack.get().at(count * size, DType.U8), host.pointers[item], size])
 
 
-def swap(a: Variable[Val], b: Variable[Val]) -> None:
+def _swap(a: Variable[Val], b: Variable[Val]) -> None:
     first, second = a.get(), b.get()
     a.set(second)
     b.set(first)

@@ -9,6 +9,7 @@ from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
+from gecore.planning.elements import Matrices
 from gecore.planning.kernels import Contraction, extent, volume
 from gecore.planning.memory import typical
 
@@ -82,7 +83,7 @@ def _block_depth(kernel: Contraction, most: int) -> Dim:
 def _block_rows(kernel: Contraction, dtype: DType, target: Target, tile_rows: int) -> Dim:
     """Each block of rows reads the whole right side, so the larger that is, the more rows a block takes."""
     right_bytes = typical(volume(kernel.depth) * extent(kernel.column)) * dtype.size
-    packed_here = not hasattr(kernel.right, "array")
+    packed_here = not isinstance(kernel.right, Matrices)
     most = 288 if packed_here or right_bytes > target.l2_bytes else 96 if right_bytes > target.l2_bytes // 4 else 48
     rows = volume(kernel.rows)
     blocks = symbolic.maximum(symbolic.ceil_div(rows, most), 1)
