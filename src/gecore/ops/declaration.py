@@ -21,6 +21,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.ir import symbolic
 from gecore.ir.dtypes import Array
@@ -60,6 +61,7 @@ class Builder:
     expanding: bool = False  # whether an operator is replaced by its expansion, and a known result by a constant
     serials: Iterator[int] = field(default_factory=itertools.count)
     bound: dict[Value, tuple[Dim, ...]] = field(default_factory=dict)  # tensors already read as dimensions
+    added: int = 0  # how many nodes
 
     @contextmanager
     def active(self) -> Iterator[Builder]:
@@ -86,6 +88,11 @@ class Builder:
         results: Sequence[tuple[TensorType, Array | None]],
     ) -> list[Value]:
         """Add a node, given each output's type and known content."""
+        is_primitive = op.startswith(PRIMITIVE_DOMAIN)
+        for declared, _ in results:
+            limits.check_shape(declared.shape, "a result", limits.MAX_RANK * (2 if is_primitive else 1))
+        self.added += 1
+        limits.check_nodes(self.added // limits.PRIMITIVES_PER_NODE)
         node = Node(op, inputs, [declared for declared, _ in results], attrs, self.name)
         for value, (_, known) in zip(node.outputs, results, strict=True):
             value.known = known
