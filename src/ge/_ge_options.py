@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import platform
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ge import _option_values as values
-from gecore.compiler import SWITCHES
-from gecore.errors import GeError
+from gecore.backends.cpu.target import resolve_target
+from gecore.compiler import SWITCHES, Progress, compile_graphs, no_progress
+from gecore.errors import GeError, nearest
 from gecore.frontends.aipp import Aipp, fuse_aipp, parse_aipp
 from gecore.frontends.boundary import return_as, take_as_float16
 from gecore.frontends.gears import Gear, gear_labels, shapes_of_gears
@@ -23,6 +23,7 @@ from gecore.ir.graph import Graph
 from gecore.ops.declaration import OPERATORS
 from gecore.passes import DebugOptions
 from gecore.passes.precision import SENSITIVE_OPERATORS, Lowering, lower_precision
+from gecore.runtime.image import Image
 
 T = TypeVar("T")
 
@@ -216,6 +217,25 @@ class GeOptions:
             take_as_float16(graph, name)
         return images
 
+    def compile(
+        self,
+        gears: Sequence[Graph],
+        stream_labels: Mapping[str, str],
+        state: Mapping[str, str] | None = None,
+        progress: Progress = no_progress,
+    ) -> Image:
+        """Compile typed graphs that have been through `adapt`."""
+        return compile_graphs(
+            gears,
+            resolve_target(self.target),
+            reuse_memory=self.reuse_memory,
+            streams=self.streams,
+            stream_labels=stream_labels,
+            state=state,
+            debug=self.debug,
+            progress=progress,
+        )
+
     def _output_types(self, graph: Graph, results: int) -> dict[int, DType]:
         spellings: list[set[str]] = []
         for name, y in zip(graph.output_names[:results], graph.outputs):
@@ -273,13 +293,6 @@ def merged(wider: Mapping[str, str], narrower: Mapping[str, str]) -> dict[str, s
     """The narrower level wins, also where it says the same thing by another key."""
     overridden = {key for rivals in _RIVALS if not rivals.isdisjoint(narrower) for key in rivals}
     return {key: value for key, value in wider.items() if key not in overridden} | dict(narrower)
-
-
-def nearest(name: str, known: Iterable[str], prefix: str = "") -> str:
-    """The end of a message about an unknown name."""
-    folded = {each.lower(): each for each in known}
-    found = difflib.get_close_matches(name.lower(), folded, 1, 0.5)
-    return f": did you mean '{prefix}{folded[found[0]]}'?" if found else ""
 
 
 class _Given:

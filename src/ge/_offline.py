@@ -7,15 +7,14 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ge._ge_options import GeOptions, nearest
-from gecore.backends.cpu.target import resolve_target
-from gecore.compiler import Progress, compile_graphs
+from ge._ge_options import GeOptions
+from gecore.compiler import Progress
 from gecore.errors import GeError
-from gecore.frontends import onnx
 from gecore.frontends.built import translation
+from gecore.frontends.built.source import BuiltSource
 from gecore.frontends.built.translation import Translation
 from gecore.frontends.gears import map_gears
-from gecore.frontends.onnx.ordering import name_of
+from gecore.frontends.source import Source
 from gecore.ir.ge_enums import Format
 from gecore.ir.graph import Graph
 from gecore.ir.types import Shape, TensorType
@@ -33,17 +32,20 @@ class Typed:
     state: dict[str, str] = field(default_factory=dict)
 
 
-def type_onnx(model: onnx.Model, options: GeOptions) -> Typed:
-    """Outputs get GE's names: "node:port:tensor", or "node:port" where out_nodes says so."""
-    typed, outputs = Typed(options), _onnx_outputs(model, options.out_nodes)
+def type_source(source: Source, options: GeOptions) -> Typed:
+    if isinstance(source, BuiltSource):
+        return type_built(source.graph, options)
+    typed, outputs = Typed(options), source.offline_outputs(options.out_nodes)
 
     def type_gear(shapes: Mapping[str, Shape]) -> Graph:
-        graph = onnx.to_graph(model, shapes, None, list(outputs))
-        graph.output_names = list(outputs.values())
-        typed.image_inputs = options.adapt(graph)
-        return graph
+        result = source.typed(shapes, {}, list(outputs) or None)
+        if outputs:
+            result.graph.output_names[: len(outputs)] = outputs.values()
+        typed.state = dict(result.state)
+        typed.image_inputs = options.adapt(result.graph, len(result.graph.outputs) - len(result.state))
+        return result.graph
 
-    typed.gears = map_gears(type_gear, options.gears, onnx.declared_inputs(model))
+    typed.gears = map_gears(type_gear, options.gears, source.declared_inputs())
     return typed
 
 
@@ -72,16 +74,8 @@ def keep_variables_inside(typed: Typed) -> Typed:
 
 def compile_typed(typed: Typed, progress: Progress) -> Image:
     options = typed.options
-    image = compile_graphs(
-        typed.gears,
-        resolve_target(options.target),
-        reuse_memory=options.reuse_memory,
-        streams=options.streams,
-        stream_labels=typed.translations[0].stream_labels if typed.translations else None,
-        state=typed.state,
-        debug=options.debug,
-        progress=progress,
-    )
+    labels = typed.translations[0].stream_labels if typed.translations else {}
+    image = options.compile(typed.gears, labels, typed.state, progress)
     layouts = [
         "NHWC"
         if x.name in typed.image_inputs
@@ -120,24 +114,3 @@ def make_folder(folder: str) -> None:
 
 def _fits(layout: str, shape: Sequence[object]) -> bool:
     return len(layout) == len(shape)
-
-
-def _onnx_outputs(model: onnx.Model, out_nodes: Sequence[str]) -> dict[str, str]:
-    """The tensors to return, each with its name in the .om."""
-    graph = model.proto.graph
-    places = {y: f"{name_of(node)}:{port}" for node in graph.node for port, y in enumerate(node.output) if y}
-    tensors = {place: y for y, place in places.items()}
-    others = {x.name for x in graph.input} | {x.name for x in graph.initializer}
-    outputs: dict[str, str] = {}
-    for entry in out_nodes or [y.name for y in graph.output]:
-        if out_nodes and entry in tensors:
-            tensor, name = tensors[entry], entry
-        elif entry in places or entry in others or not out_nodes:
-            tensor, name = entry, f"{places.get(entry, f'{entry}:0')}:{entry}"
-        else:
-            hint = nearest(entry, [*tensors, *places])
-            raise GeError(f"out_nodes names '{entry}', which is neither NODE:PORT nor a tensor of the model{hint}")
-        if tensor in outputs:
-            raise GeError(f"the output '{entry}' is listed twice")
-        outputs[tensor] = name
-    return outputs

@@ -7,8 +7,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ge._ge_options import GeOptions
-from gecore.backends.cpu.target import resolve_target
-from gecore.compiler import compile_graphs
 from gecore.errors import GeError
 from gecore.frontends.built.editing import copy_graph
 from gecore.frontends.built.translation import declared_inputs, translate
@@ -144,15 +142,7 @@ class SessionGraph:
         if first.graph.outputs:
             for each in typed:
                 options.adapt(each.graph, len(each.output_formats))
-            image = compile_graphs(
-                [each.graph for each in typed],
-                resolve_target(options.target),
-                reuse_memory=options.reuse_memory,
-                streams=options.streams,
-                stream_labels=first.stream_labels,
-                debug=options.debug,
-            )
-            model = Model.from_image(image)
+            model = Model.from_image(options.compile([each.graph for each in typed], first.stream_labels))
         for name, initial in first.variables.items():
             if name not in variables:
                 variables[name] = initial.copy()

@@ -18,9 +18,9 @@ from onnx import helper
 from onnx.backend import base
 
 import ge
-from ge._compilation import check_source
 from ge._containers import Structure, is_container, put_together, take_apart, with_tensor_inputs
 from ge._options import read_constants
+from ge._sources import check_source
 from gecore.errors import GeError
 from gecore.frontends.onnx import read_model
 from gecore.frontends.onnx.host_split import is_string

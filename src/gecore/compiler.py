@@ -22,6 +22,10 @@ SWITCHES = NAMES | {"fusion", "winograd"}
 Progress = Callable[[str, int, int], None]
 
 
+def no_progress(stage: str, done: int, total: int) -> None:
+    pass
+
+
 def compile_graphs(
     gears: Sequence[Graph],
     target: Target,
@@ -31,7 +35,7 @@ def compile_graphs(
     stream_labels: Mapping[str, str] | None = None,
     state: Mapping[str, str] | None = None,
     debug: DebugOptions | None = None,
-    progress: Progress = lambda stage, done, total: None,
+    progress: Progress = no_progress,
 ) -> Image:
     """Compile one graph, or several gears: the same model at different input shapes. The graphs stay as they are."""
     debug, planned = debug or DebugOptions(), {}

@@ -1,6 +1,7 @@
 """The one exception that users' mistakes raise."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterable, Mapping
 
 
 class GeError(RuntimeError):
@@ -17,3 +18,10 @@ class GeError(RuntimeError):
         self.error_message = error_message
         self.api_name = api_name
         self.context = dict(context or {})
+
+
+def nearest(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """The end of a message about an unknown name."""
+    folded = {each.lower(): each for each in known}
+    found = difflib.get_close_matches(name.lower(), folded, 1, 0.5)
+    return f": did you mean '{prefix}{folded[found[0]]}'?" if found else ""

@@ -1,6 +1,6 @@
 import pytest
 
-import ge._session_graph
+import ge._ge_options
 from ge.ge_global import GeApi
 from ge.session import Session
 
@@ -27,12 +27,12 @@ def run(session):
 @pytest.fixture
 def compilations(monkeypatch):
     """The input types of each graph that a session compiles."""
-    seen, compile_graphs = [], ge._session_graph.compile_graphs
+    seen, compile_graphs = [], ge._ge_options.compile_graphs
 
     def spy(graphs, *args, **options):
         image = compile_graphs(graphs, *args, **options)
         seen.append(" ".join(str(x.type) for x in graphs[0].inputs))
         return image
 
-    monkeypatch.setattr(ge._session_graph, "compile_graphs", spy)
+    monkeypatch.setattr(ge._ge_options, "compile_graphs", spy)
     return seen

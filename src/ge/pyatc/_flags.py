@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ge import _option_values as values
-from ge._ge_options import FLAGS, OPTIONS, GeOptions, interpret, nearest
-from gecore.errors import GeError
+from ge._ge_options import FLAGS, OPTIONS, GeOptions, interpret
+from gecore.errors import GeError, nearest
 
 Flags = Mapping[str, str]
 

@@ -13,20 +13,16 @@ from ge import _offline
 from ge._ge_options import GeOptions
 from ge._option_values import blaming, read_text
 from ge._progress import terminal_progress
+from ge._sources import read_framework
 from ge.cli import display
 from ge.pyatc._flags import Flags, options_of, required
 from gecore.errors import GeError
-from gecore.frontends import onnx
-from gecore.frontends.air import reader, schema, writer
-from gecore.frontends.built.prototypes import prototype_of
-from gecore.frontends.onnx.ordering import name_of
-from gecore.frontends.onnx.scope import Scope
+from gecore.frontends.air import schema
+from gecore.frontends.source import Source
 from gecore.ir.graph import Graph
 from gecore.runtime.files import replace_atomically
 from gecore.runtime.model import open_for_inspection
 from gecore.runtime.writer import write_image
-
-Source = onnx.Model | Graph
 
 
 def run(flags: Flags) -> None:
@@ -36,7 +32,11 @@ def run(flags: Flags) -> None:
 
 def _compile(flags: Flags, options: GeOptions) -> None:
     source, output = _read(flags, "model"), required(flags, "output")
-    typed = _checked(source, options, flags["check_report"]) if "check_report" in flags else _typed(source, options)
+    typed = (
+        _checked(source, options, flags["check_report"])
+        if "check_report" in flags
+        else _offline.type_source(source, options)
+    )
     is_verbose = flags.get("log") in ("info", "debug")
     with terminal_progress() as progress:
         image = _offline.compile_typed(_offline.keep_variables_inside(typed), _log_stage if is_verbose else progress)
@@ -63,9 +63,11 @@ def _to_json(flags: Flags, options: GeOptions) -> None:
         _write_json(flags["json"], display.facts_of(open_for_inspection(required(flags, "om"))))
         return
     source = _read(flags, "model" if "model" in flags and "om" not in flags else "om")
-    shapes = {"shapes": _shapes(_typed(source, options).gears[0])} if flags.get("dump_mode") == "1" else {}
-    message = writer.to_message(source, weights=False) if isinstance(source, Graph) else _without_weights(source.proto)
-    _write_json(flags["json"], _fields_of(message) | shapes)
+    shapes = (
+        {"shapes": _shapes(_offline.type_source(source, options).gears[0])} if flags.get("dump_mode") == "1" else {}
+    )
+    message = source.without_weights()
+    _write_json(flags["json"], ({} if message is None else _fields_of(message)) | shapes)
 
 
 def _dump_to_json(flags: Flags, options: GeOptions) -> None:
@@ -81,18 +83,13 @@ def _dump_to_json(flags: Flags, options: GeOptions) -> None:
 
 
 def _read(flags: Flags, flag: str) -> Source:
-    path = required(flags, flag)
-    return onnx.read_model(path) if required(flags, "framework") == "5" else reader.read_file(path)
-
-
-def _typed(source: Source, options: GeOptions) -> _offline.Typed:
-    return _offline.type_built(source, options) if isinstance(source, Graph) else _offline.type_onnx(source, options)
+    return read_framework(required(flags, flag), required(flags, "framework"))
 
 
 def _checked(source: Source, options: GeOptions, report: str) -> _offline.Typed:
-    """As `_typed`, and writes a report on each node, whether or not that succeeds."""
+    """Types the source, and writes a report on each node, whether or not that succeeds."""
     try:
-        typed = _typed(source, options)
+        typed = _offline.type_source(source, options)
     except GeError as error:
         _write_json(report, _check_report(source, str(error)))
         raise
@@ -101,13 +98,8 @@ def _checked(source: Source, options: GeOptions, report: str) -> _offline.Typed:
 
 
 def _check_report(source: Source, failure: str | None) -> dict[str, Any]:
-    if isinstance(source, Graph):
-        nodes = [(node.name, node.op, prototype_of(node.op) is not None) for node in source]
-    else:
-        scope = Scope.of(source)
-        nodes = [(name_of(n), n.op_type, not any(scope.unsupported([n]))) for n in source.proto.graph.node]
     results = []
-    for name, kind, is_supported in nodes:
+    for name, kind, is_supported in source.nodes():
         is_blamed = failure is not None and f"node '{name}' (" in failure
         cause = "this operator is not supported" if not is_supported else failure if is_blamed else None
         results.append({"name": name, "type": kind, "result": "failed" if cause else "success", "cause": cause})
@@ -124,14 +116,6 @@ def _shapes(graph: Graph) -> dict[str, Any]:
         name: {"dtype": str(x.dtype), "shape": [size if isinstance(size, int) else str(size) for size in x.shape]}
         for name, x in values.items()
     }
-
-
-def _without_weights(model: Any) -> Any:
-    for tensor in model.graph.initializer:
-        for field, _ in tensor.ListFields():
-            if field.name.endswith("_data"):
-                tensor.ClearField(field.name)
-    return model
 
 
 def _fields_of(message: Any) -> dict[str, Any]:

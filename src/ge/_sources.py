@@ -1,0 +1,58 @@
+"""Which front end reads what a user gives."""
+
+from __future__ import annotations
+
+import os
+
+from onnx import ModelProto
+
+from ge._files import is_compiled
+from ge.graph import Graph as GraphHandle
+from gecore.errors import GeError
+from gecore.frontends import onnx
+from gecore.frontends.air import reader as air_reader
+from gecore.frontends.built.source import BuiltSource
+from gecore.frontends.onnx import files as onnx_files
+from gecore.frontends.onnx.digest import read_with_digest
+from gecore.frontends.onnx.source import OnnxSource
+from gecore.frontends.source import Source
+from gecore.runtime.image import MAGIC
+from gecore.runtime.model import open_for_inspection
+
+
+def read_source(given: object, *, for_cache: bool = False) -> Source:
+    """Recognises a model by its type or its content, never by its name. `for_cache` says that a digest is wanted."""
+    if isinstance(given, GraphHandle):
+        return BuiltSource(given._graph)
+    if isinstance(given, str | os.PathLike) and air_reader.is_air(os.fsdecode(given)):
+        return BuiltSource(air_reader.read_file(os.fsdecode(given)))
+    if isinstance(given, bytes | bytearray | memoryview) and air_reader.is_air(bytes(given)):
+        return BuiltSource(air_reader.read_bytes(bytes(given)))
+    given = check_source(given)
+    return OnnxSource(*read_with_digest(given)) if for_cache else OnnxSource(onnx.read_model(given))
+
+
+def read_framework(path: str, framework: str) -> Source:
+    """A file of the kind that atc's --framework names."""
+    return OnnxSource(onnx.read_model(path)) if framework == "5" else BuiltSource(air_reader.read_file(path))
+
+
+def check_source(source: object) -> onnx_files.Source:
+    """Refuse what no front end reads."""
+    if isinstance(source, str | os.PathLike):
+        source = os.fsdecode(source)
+        if "\0" in source:
+            raise GeError(f"cannot open {source!r}: a path cannot hold a null character")
+        if is_compiled(source):
+            open_for_inspection(source)  # if the file only claims to be one, this says what is wrong with it
+            raise GeError(f"'{source}' is already compiled (an .om): load it with ge.load")
+    elif isinstance(source, bytes | bytearray | memoryview):
+        if bytes(source[: len(MAGIC)]) == MAGIC:
+            raise GeError("the data is already compiled (an .om): load it with ge.load")
+    elif not isinstance(source, ModelProto):
+        kind = f"{type(source).__module__}.{type(source).__qualname__}".removeprefix("builtins.")
+        raise GeError(
+            f"cannot compile a {kind}: give an ONNX model or an .air, as a path or bytes, "
+            "an onnx.ModelProto or a ge.graph.Graph"
+        )
+    return source
