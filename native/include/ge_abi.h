@@ -7,10 +7,11 @@
 
 #include <stdint.h>
 
-#define GE_ABI_VERSION 1
+#define GE_ABI_VERSION 2
 #define GE_ALIGNMENT 64
 #define GE_MAX_REGIONS 1024
 #define GE_MAX_SEGMENTS 64
+#define GE_MARK_RESUME (-1)
 
 typedef struct ge_services ge_services;
 
@@ -65,6 +66,9 @@ struct ge_services {
      * Segments may call any service, but not for the same region or output at once. Within a segment that shares the
      * pool with others, `launch` and `run_streams` stay on that segment's thread. */
     int64_t (*run_streams)(ge_call *, const ge_segment *segments, int64_t count, int64_t streams, int64_t *shared);
+    /* Since version 2. NULL unless the run is traced. `what` from 0 says that the kernel of that number has ended, and
+     * `what` below GE_MARK_RESUME that the symbol number -2 - what has `value`. The model's info lists both. */
+    void (*mark)(ge_call *, int64_t what, int64_t value);
 };
 
 /* Returns 0 on success. Otherwise fault[0] is set or a service has failed. */

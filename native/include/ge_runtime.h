@@ -123,6 +123,19 @@ void ge_output_free(void *data);
 /* Waits for its turn, and returns the model's state to what it was after loading. Does nothing if there is none. */
 ge_status ge_model_reset(ge_model *model, const ge_run_options *options, ge_error *error);
 
+/* `what` is as for the service `mark`, or -1 where a thread takes up the model's code. `value` is a symbol's, or else
+ * the time as ge_ticks tells it. */
+typedef struct {
+    int64_t what, value;
+} ge_trace_event;
+
+/* Traces the runs of this model that the calling thread starts, until it calls this again, with NULL to stop. `events`
+ * has a zeroed row of `capacity` events for each of the model's threads. The value of a row's first event counts the
+ * others, even those that found no room. */
+void ge_model_trace(const ge_model *model, ge_trace_event *events, int64_t capacity);
+/* The processor's counter of time, which runs at a steady rate. */
+int64_t ge_ticks(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -301,6 +301,16 @@ nb::object last_memory(const Model &model) {
     return nb::make_tuple(bytes[0], bytes[1], bytes[2]);
 }
 
+// The caller keeps the array alive until it has stopped the trace.
+void trace(const Model &model, nb::handle events) {
+    if (events.is_none()) return ge_model_trace(model.get(), nullptr, 0);
+    auto *array = reinterpret_cast<PyArrayObject *>(events.ptr());
+    if (!PyArray_Check(events.ptr()) || PyArray_TYPE(array) != NPY_INT64 || !PyArray_ISCARRAY(array) ||
+        PyArray_NDIM(array) != 3 || PyArray_DIM(array, 0) != ge_model_threads(model.get()) || PyArray_DIM(array, 2) != 2)
+        throw nb::type_error("a trace is a dense int64 array of shape [threads, capacity, 2]");
+    ge_model_trace(model.get(), static_cast<ge_trace_event *>(PyArray_DATA(array)), PyArray_DIM(array, 1));
+}
+
 // The buffer protocol gives the bytes of the .om file.
 int get_file_buffer(PyObject *self, Py_buffer *view, int flags) {
     const ge_description &description = nb::inst_ptr<Model>(self)->description();
@@ -333,6 +343,7 @@ NB_MODULE(_native, module) {
     module.attr("MAX_THREADS") = GE_MAX_THREADS;
     module.def("crc32c", crc32c, "data"_a, "crc"_a = 0);
     module.def("available_cpus", ge_available_cpus);
+    module.def("ticks", ge_ticks);
     module.def("dtype_code", dtype_code);
     module.def("open_path", open_path);
     module.def("open_descriptor", open_descriptor);
@@ -342,6 +353,7 @@ NB_MODULE(_native, module) {
         .def("reset", &Model::reset)
         .def("check_runnable", check_runnable)
         .def("last_memory", last_memory)
+        .def("trace", trace, "events"_a.none())
         .def_prop_ro("inputs", [](const Model &model) { return describe(model.inputs); })
         .def_prop_ro("outputs", [](const Model &model) { return describe(model.outputs); })
         .def_prop_ro("architecture", [](const Model &model) { return decode(model.description().architecture); })

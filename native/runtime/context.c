@@ -182,7 +182,8 @@ static uint64_t random_bits(ge_call *call) {
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 
-static const ge_services SERVICES = {launch, reserve, output, interrupted, random_bits, ge_run_streams};
+#define SERVICES_WITH(mark) {launch, reserve, output, interrupted, random_bits, ge_run_streams, mark}
+static const ge_services SERVICES = SERVICES_WITH(NULL), TRACING_SERVICES = SERVICES_WITH(ge_trace_mark);
 
 /* The arrays for inputs and outputs follow the context in its allocation. */
 static void lay_out(ge_context *context, ge_model *model) {
@@ -204,6 +205,8 @@ ge_context *ge_context_take(ge_model *model, ge_tensor *outputs, const ge_run_op
     if (!context->model) lay_out(context, model);
     context->call = (ge_call){
         .services = &SERVICES, .weights = model->weights, .inputs = context->inputs, .state = model->state.words};
+    context->trace = ge_trace_wanted(model);
+    if (context->trace.events) context->call.services = &TRACING_SERVICES;
     context->outputs = outputs;
     context->error = error;
     atomic_store_explicit(&context->failure, GE_OK, memory_order_relaxed);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "model.h"
+#include "trace.h"
 
 typedef struct {
     ge_lease lease;
@@ -23,6 +24,7 @@ typedef struct {
     ge_run_options options;
     pthread_t caller;
     double deadline, next_poll;
+    ge_trace trace;
 
     bool in_launch;
     ge_buffer scratch;

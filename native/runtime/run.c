@@ -115,6 +115,7 @@ static ge_status bind_output(ge_context *context, int64_t index, ge_error *error
 
 static ge_status call_entry(ge_context *context, ge_error *error) {
     const ge_model *model = context->model;
+    ge_trace_resume(&context->call);
     int64_t result = model->entry(&context->call);
     const int64_t *fault = context->call.fault;
     /* A fault comes first: sizes computed after one may be nonsense, and so fail a service. */

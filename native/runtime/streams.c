@@ -22,6 +22,7 @@ typedef struct {
 static void run_unless_claimed(fork_state *fork, int index) {
     uint64_t bit = (uint64_t)1 << index;
     if (atomic_fetch_or(&fork->claimed, bit) & bit) return;
+    ge_trace_resume(fork->call);
     if (fork->segments[index].run(fork->call, fork->shared) == 0) {
         atomic_fetch_or(&fork->finished, bit);
         return;
@@ -96,5 +97,6 @@ int64_t ge_run_streams(ge_call *call, const ge_segment *segments, int64_t count,
     context->in_launch = true;
     ge_pool_run(&job, threads, watch_for_stop);
     context->in_launch = false;
+    ge_trace_resume(call);
     return __builtin_popcountll(atomic_load(&fork.finished)) != count;
 }
