@@ -106,6 +106,7 @@ static aclError open_model(unit *group, size_t place, int fd, const char *label)
     ge_error error;
     ge_status result = ge_model_open_fd(fd, label, 0, &opened->engine, &error);
     if (result == GE_OK) result = ge_model_check_runnable(opened->engine, &error);
+    if (result == GE_OK) result = ge_model_check_self_contained(opened->engine, &error);
     if (result != GE_OK)
         return acl_fail(result == GE_NO_MEMORY ? ACL_ERROR_BAD_ALLOC : ACL_ERROR_GE_LOAD_MODEL, "%s", error.message);
     const ge_description *about = opened->description = ge_model_description(opened->engine);

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#define GE_ABI_VERSION 2
+#define GE_ABI_VERSION 3
 #define GE_ALIGNMENT 64
 #define GE_MAX_REGIONS 1024
 #define GE_MAX_SEGMENTS 64
@@ -46,6 +46,21 @@ typedef struct {
     uint64_t after; /* bit i: segment i, which is listed earlier, must have finished. Streams imply no order. */
 } ge_segment;
 
+/* A tensor that a host function takes or gives. */
+typedef struct {
+    void *data;
+    int64_t dtype, rank;
+    /* An operand's sizes are followed by its strides, in elements. A result is dense, and a size of it that the host
+     * decides and stores is negative at first; equal negative numbers stand for the same size. */
+    int64_t *shape;
+    int64_t region; /* for a result with such a size: the one that the host reserves, and points `data` at. Else -1 */
+} ge_host_tensor;
+
+typedef struct ge_host_request {
+    int64_t number; /* of the call, in the file's list */
+    int64_t operand_count, result_count; /* so many `ge_host_tensor`s follow */
+} ge_host_request;
+
 /* Scratch and regions are aligned to GE_ALIGNMENT, outputs only to their element size. After a failure the entry
  * returns non-zero. */
 struct ge_services {
@@ -69,6 +84,9 @@ struct ge_services {
     /* Since version 2. NULL unless the run is traced. `what` from 0 says that the kernel of that number has ended, and
      * `what` below GE_MARK_RESUME that the symbol number -2 - what has `value`. The model's info lists both. */
     void (*mark)(ge_call *, int64_t what, int64_t value);
+    /* Since version 3. Has the caller of the model run a host function, and returns 0 when its results are stored.
+     * Only for the thread that called the entry, outside any segment. */
+    int64_t (*call_host)(ge_call *, ge_host_request *);
 };
 
 /* Returns 0 on success. Otherwise fault[0] is set or a service has failed. */

@@ -76,6 +76,7 @@ typedef struct {
     const uint8_t *file;
     size_t file_bytes;
     ge_gears gears;
+    const char *host_operators; /* the names of those that run in Python; NULL if the model has none */
 } ge_description;
 
 /* An input is dense, row-major and aligned to its element size; `data` is NULL to leave out an optional one.
@@ -91,6 +92,9 @@ typedef struct {
     int64_t shape[GE_MAX_RANK];
 } ge_tensor;
 
+struct ge_call;
+struct ge_host_request;
+
 /* The first three are ways to stop a model's loops, or the wait for a turn. A model without loops, once started,
  * always runs to its end. */
 typedef struct {
@@ -98,6 +102,8 @@ typedef struct {
     bool (*should_stop)(void *user); /* if set, asked about 20 times a second, on the calling thread */
     void *user;
     bool exact_output_shapes; /* an output that comes with a buffer also comes with the rank and shape it must have */
+    /* Runs a host operator (see ge_abi.h), and says whether it succeeded. Only Python's binding has one. */
+    bool (*call_host)(void *user, struct ge_call *, struct ge_host_request *);
 } ge_run_options;
 
 typedef struct ge_model ge_model;
@@ -113,6 +119,8 @@ void ge_model_close(ge_model *model);
 const ge_description *ge_model_description(const ge_model *model);
 int ge_model_threads(const ge_model *model);
 ge_status ge_model_check_runnable(const ge_model *model, ge_error *error);
+/* Refuses a model with host operators, which only Python can run. */
+ge_status ge_model_check_self_contained(const ge_model *model, ge_error *error);
 /* Arena, live peak and unshared bytes of the last successful run; false before the first. */
 bool ge_model_last_memory(const ge_model *model, int64_t memory[3]);
 

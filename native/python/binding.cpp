@@ -13,6 +13,7 @@
 
 #include "ge_abi.h"
 #include "ge_runtime.h"
+#include "host_calls.h"
 extern "C" {
 #include "checksum.h"
 #include "cpu_count.h"
@@ -33,7 +34,7 @@ nb::object decode(const char *text) { return checked(PyUnicode_DecodeUTF8(text, 
 
 void raise_unless_ok(ge_status status, const ge_error &error) {
     if (status == GE_OK) return;
-    if (!PyErr_Occurred()) {  // a signal handler's exception, such as KeyboardInterrupt, stands
+    if (!PyErr_Occurred()) {  // the exception of a host function or of a signal handler stands
         nb::object type = nb::module_::import_("gecore.errors").attr("GeError");
         PyErr_SetObject(type.ptr(), decode(error.message).ptr());
     }
@@ -42,7 +43,7 @@ void raise_unless_ok(ge_status status, const ge_error &error) {
 
 class ReleasedGil {
 public:
-    ReleasedGil() : state_(PyEval_SaveThread()) {}
+    explicit ReleasedGil(PyObject *host = nullptr) : host_(host), state_(PyEval_SaveThread()) {}
     ~ReleasedGil() { acquire(); }
 
     // Runs Python's signal handlers, and returns whether one raised.
@@ -52,6 +53,14 @@ public:
         bool raised = PyErr_CheckSignals() != 0;
         gil->state_ = PyEval_SaveThread();
         return raised;
+    }
+
+    static bool call_host(void *self, ge_call *call, ge_host_request *request) {
+        auto *gil = static_cast<ReleasedGil *>(self);
+        gil->acquire();
+        bool succeeded = serve_host_request(gil->host_, call, request);
+        gil->state_ = PyEval_SaveThread();
+        return succeeded;
     }
 
 private:
@@ -65,6 +74,7 @@ private:
         }
     }
 
+    PyObject *host_;
     PyThreadState *state_;
 };
 
@@ -107,11 +117,7 @@ struct Call {
 };
 
 struct Port {
-    explicit Port(const ge_tensor_spec &spec) : spec(&spec), name(decode(spec.name)) {
-        nb::module_ numpy = nb::module_::import_("numpy");
-        if (!nb::hasattr(numpy, spec.dtype->name)) nb::module_::import_("ml_dtypes");  // registers the name
-        dtype = numpy.attr("dtype")(spec.dtype->name);
-    }
+    explicit Port(const ge_tensor_spec &spec) : spec(&spec), name(decode(spec.name)), dtype(numpy_dtype(*spec.dtype)) {}
 
     PyArray_Descr *descr() const { return reinterpret_cast<PyArray_Descr *>(dtype.ptr()); }
 
@@ -179,14 +185,15 @@ public:
     const ge_model *get() const { return model_.get(); }
     const ge_description &description() const { return *ge_model_description(get()); }
 
-    nb::object run(nb::handle feeds, std::optional<double> timeout, nb::handle out) {
+    nb::object run(nb::handle feeds, std::optional<double> timeout, nb::handle out, nb::handle host) {
         Call call(inputs.size(), outputs.size());
         if (!bind_feeds(call, feeds.ptr()) || !bind_destinations(call, out.ptr())) return nb::none();
         ge_error error;
         ge_status status;
         {
-            ReleasedGil released;
+            ReleasedGil released(host.ptr());
             ge_run_options options{timeout.value_or(0), ReleasedGil::poll_signals, &released, true};
+            if (!host.is_none()) options.call_host = ReleasedGil::call_host;
             status = ge_model_run(model_.get(), call.inputs.data(), inputs.size(), call.outputs.data(), outputs.size(),
                                   &options, &error);
         }
@@ -349,7 +356,8 @@ NB_MODULE(_native, module) {
     module.def("open_descriptor", open_descriptor);
 
     nb::class_<Model>(module, "Model", nb::type_slots(MODEL_SLOTS))
-        .def("run", &Model::run, "feeds"_a.none(), "timeout"_a.none(), "out"_a.none() = nb::none())
+        .def("run", &Model::run, "feeds"_a.none(), "timeout"_a.none(), "out"_a.none() = nb::none(),
+             "host"_a.none() = nb::none())
         .def("reset", &Model::reset)
         .def("check_runnable", check_runnable)
         .def("last_memory", last_memory)
@@ -358,6 +366,7 @@ NB_MODULE(_native, module) {
         .def_prop_ro("outputs", [](const Model &model) { return describe(model.outputs); })
         .def_prop_ro("architecture", [](const Model &model) { return decode(model.description().architecture); })
         .def_prop_ro("features", [](const Model &model) { return decode(model.description().features); })
+        .def_prop_ro("calls_host", [](const Model &model) { return model.description().host_operators != nullptr; })
         .def_prop_ro("info", [](const Model &model) { return decode(model.description().info); })
         .def_prop_ro("weight_bytes", [](const Model &model) { return model.description().weight_bytes; })
         .def_prop_ro("state_words", [](const Model &model) { return model.description().state_words; })

@@ -182,7 +182,15 @@ static uint64_t random_bits(ge_call *call) {
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 
-#define SERVICES_WITH(mark) {launch, reserve, output, interrupted, random_bits, ge_run_streams, mark}
+static int64_t call_host(ge_call *call, ge_host_request *request) {
+    ge_context *context = ge_context_of(call);
+    if (interrupted(call)) return 1;
+    if (context->options.call_host && context->options.call_host(context->options.user, call, request)) return 0;
+    if (is_first_failure(context, GE_FAULT)) ge_fail(context->error, GE_FAULT, "a host operator failed");
+    return 1;
+}
+
+#define SERVICES_WITH(mark) {launch, reserve, output, interrupted, random_bits, ge_run_streams, mark, call_host}
 static const ge_services SERVICES = SERVICES_WITH(NULL), TRACING_SERVICES = SERVICES_WITH(ge_trace_mark);
 
 /* The arrays for inputs and outputs follow the context in its allocation. */

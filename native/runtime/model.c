@@ -173,6 +173,13 @@ static bool read_tables(ge_model *model, uint32_t variant) {
     reader info = open_table(file, ge_file_find(file, GE_SECTION_INFO, variant));
     description->info = read_string(&info);
 
+    const ge_section *host_section = ge_file_find(file, GE_SECTION_HOST, variant);
+    if (host_section) {
+        reader host = open_table(file, host_section);
+        description->host_operators = read_string(&host);
+        if (host.failed) return false;
+    }
+
     const ge_section *state_section = ge_file_find(file, GE_SECTION_STATE, variant);
     if (state_section) {
         reader state = open_table(file, state_section);
@@ -265,6 +272,14 @@ ge_status ge_model_check_runnable(const ge_model *model, ge_error *error) {
     if (model->entry) return GE_OK;
     *error = model->refusal;
     return GE_UNSUPPORTED;
+}
+
+ge_status ge_model_check_self_contained(const ge_model *model, ge_error *error) {
+    if (!model->description.host_operators) return GE_OK;
+    return ge_fail(error, GE_UNSUPPORTED,
+                   "the model has host operators, which run only in Python: load it there with ge.load, or compile it "
+                   "without them. They are %s",
+                   model->description.host_operators);
 }
 
 bool ge_model_last_memory(const ge_model *model, int64_t memory[3]) {

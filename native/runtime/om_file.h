@@ -16,6 +16,7 @@ typedef enum {
     GE_SECTION_STATE = 7,
     GE_SECTION_GEARS = 8,
     GE_SECTION_FORMATS = 9,
+    GE_SECTION_HOST = 10,
 } ge_section_kind;
 
 typedef struct {

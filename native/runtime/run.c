@@ -188,6 +188,7 @@ ge_status ge_model_run(ge_model *model, const ge_tensor *inputs, int64_t input_c
                        "the model has %" PRId64 " inputs and %" PRId64 " outputs, not %" PRId64 " and %" PRId64,
                        description->input_count, description->output_count, input_count, output_count);
     if (!options) options = &GE_DEFAULT_OPTIONS;
+    if (!options->call_host && (status = ge_model_check_self_contained(model, error)) != GE_OK) return status;
     double deadline = ge_deadline(options->timeout_seconds);
     if (!model->state.words) return run_in_context(model, inputs, outputs, options, deadline, error);
 

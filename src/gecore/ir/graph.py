@@ -198,6 +198,13 @@ class Node:
         return [item for item in _leaves(self.attrs.values()) if isinstance(item, Graph)]
 
     @property
+    def has_effects(self) -> bool:
+        """Whether it calls a host function that does more than give results. Such nodes stay, and keep their order."""
+        if not self.is_primitive:
+            return False
+        return bool(self.attrs.get("effects")) or any(node.has_effects for graph in self.subgraphs for node in graph)
+
+    @property
     def bound_symbols(self) -> tuple[Symbol, ...]:
         """The symbols that get their values when this node runs."""
         return tuple(self.attrs.get("binds", ())) if self.is_primitive else ()

@@ -17,6 +17,7 @@ from gecore.ir.symbolic import Expr, Symbol, as_symbol, evaluate
 from gecore.ops import primitives as p
 from gecore.ops.declaration import primitive_of
 from gecore.ops.expansion import expand
+from gecore.ops.primitives.host import host_call_of, wanted_shape
 
 Sizes = dict[Symbol, int]
 
@@ -70,6 +71,8 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
         return _run_branch(node, inputs, sizes)
     if declaration is p.loop:
         return _run_loop(node, inputs, sizes)
+    if declaration is p.host:
+        return _run_host(node, inputs, sizes)
     try:
         if declaration is p.bind:
             for symbol, size in zip(node.bound_symbols, inputs[0].tolist(), strict=True):
@@ -82,6 +85,13 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
             return [np.asarray(declaration.reference(*declaration.arguments(inputs), **attrs))]
     except GeError as error:
         raise GeError(f"node '{node.name}': {error}") from None
+
+
+def _run_host(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    call, shapes = host_call_of(node), [wanted_shape(value.shape, node.bound_symbols) for value in node.outputs]
+    results = call.run(call.bound(), [np.array(x, order="C") for x in inputs], _concrete(tuple(shapes), sizes))
+    sizes.update(bound_sizes(node, results))
+    return [result.copy() for result in results]  # the function may use the same arrays next time
 
 
 def _run_branch(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
@@ -110,7 +120,7 @@ def _run_loop(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
 
 
 def bound_sizes(node: Node, results: Sequence[Array]) -> Sizes:
-    """The values that the first outputs of a branch or a loop give to its symbols."""
+    """The values that the first outputs of a branch, a loop or a host function give to its symbols."""
     pairs = (pair for value, array in zip(node.outputs, results) for pair in zip(value.shape, array.shape, strict=True))
     return {symbol: size for dim, size in pairs if (symbol := as_symbol(dim)) in node.bound_symbols and symbol}
 

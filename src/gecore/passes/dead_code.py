@@ -1,4 +1,4 @@
-"""Removes the nodes that no output depends on."""
+"""Removes the nodes that no output depends on, and that have no effects."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def _remove_dead_code(graph: Graph, runner: Runner) -> None:
     needed = {*graph.end.needed_symbols, *_fault_flags(graph)}
     unbound: set[Symbol] = set()
     for node in reversed(graph):
-        if any(value.uses for value in node.outputs) or not needed.isdisjoint(node.bound_symbols):
+        if any(value.uses for value in node.outputs) or not needed.isdisjoint(node.bound_symbols) or node.has_effects:
             if binds_any:
                 needed |= node.needed_symbols
         elif runner.stopped:

@@ -121,7 +121,12 @@ class _Rewriter:
         """Remove those of the nodes that nobody reads, and then whatever only they read."""
         while nodes:
             node = nodes.pop()
-            if node.graph is None or node.bound_symbols or any(value.uses for value in node.outputs):
+            if (
+                node.graph is None
+                or node.bound_symbols
+                or any(value.uses for value in node.outputs)
+                or node.has_effects
+            ):
                 continue
             operands = node.operands
             self.graph.remove(node)

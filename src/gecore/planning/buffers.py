@@ -26,7 +26,7 @@ class Home(enum.Enum):
     WEIGHT = enum.auto()  # the model's file
     ARENA = enum.auto()  # the call, which reuses it
     SCRATCH = enum.auto()  # one thread, within one kernel
-    RESULT = enum.auto()  # a branch or a loop, whose results outlive the buffers inside it
+    RESULT = enum.auto()  # a region of its own: for what a branch or a loop gives, or a host function sizes
     STATE = enum.auto()  # the model, from one call to the next
 
 

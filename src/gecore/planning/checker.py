@@ -26,8 +26,10 @@ from gecore.planning.plan import (
     Plan,
     Reserve,
     Step,
+    all_steps,
     blocks_of,
     bound_by,
+    callbacks_in,
     needed_symbols,
     reads,
     writes,
@@ -64,6 +66,15 @@ def check_plan(plan: Plan) -> None:
     """Raise `UnsafePlan` unless the plan is proved safe."""
     given = {symbol for value in plan.graph.inputs for symbol in value.type.symbols}
     _check_block(plan.steps, given | {state.capacity for state in plan.states if state.capacity}, set())
+    _check_callbacks(plan.steps)
+
+
+def _check_callbacks(steps: Sequence[Step]) -> None:
+    if any(callbacks_in(step) for step in all_steps(steps) if isinstance(step, Fork)):
+        raise UnsafePlan("a host function is called on a stream, which may not be the caller's thread")
+    turns = [callback.turn for step in steps for callback in callbacks_in(step) if callback.turn is not None]
+    if turns != list(range(len(turns))):
+        raise UnsafePlan("host functions with effects are left out, or called in another order")
 
 
 def _moments(steps: Sequence[Step]) -> Iterator[tuple[_Moment, Step]]:

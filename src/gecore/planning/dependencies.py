@@ -11,20 +11,20 @@ from gecore.planning.buffers import Buffer
 from gecore.planning.elements import Apply, Load, Matrices, walk
 from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Window, Winograd, extent, nests, volume
 from gecore.planning.options import Machine
-from gecore.planning.plan import Launch, Step, bound_by, needed_symbols, reads, writes
+from gecore.planning.plan import Launch, Step, bound_by, callbacks_in, needed_symbols, reads, writes
 
 
 def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set[int]]:
     """For each step, earlier ones that it must follow.
 
     A step that binds one of the `checked` symbols keeps its place among all steps, since any later one may be
-    safe only once a requirement on that symbol has been checked.
+    safe only once a requirement on that symbol has been checked. Steps with effects keep their order.
     """
     writers: dict[Buffer, list[int]] = defaultdict(list)
     readers: dict[Buffer, list[int]] = defaultdict(list)
     binders: dict[Symbol, int] = {}
     result: list[set[int]] = []
-    fence = -1
+    fence = effect = -1
     for time, step in enumerate(steps):
         before = {binders[symbol] for symbol in needed_symbols(step) if symbol in binders} if binders else set()
         before.update(*(writers[buffer] for buffer in reads(step)), [fence] if fence >= 0 else [])
@@ -37,6 +37,9 @@ def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set
             if buffer in reads(step):  # it follows all who came before, so it can stand for them
                 writers[buffer], readers[buffer] = [], []
             writers[buffer].append(time)
+        if any(callback.turn is not None for callback in callbacks_in(step)):
+            before.update([effect] if effect >= 0 else [])
+            effect = time
         binders.update(dict.fromkeys(bound_by(step), time))
         if any(symbol in checked for symbol in bound_by(step)):
             before.update(range(fence + 1, time))

@@ -11,6 +11,7 @@ from gecore.planning.buffers import Home
 from gecore.planning.memory import measure, typical
 from gecore.planning.plan import (
     Allocate,
+    Callback,
     Fork,
     Launch,
     Plan,
@@ -58,6 +59,8 @@ def largest_memory(plans: Sequence[Plan]) -> list[int] | None:
     steps = [step for plan in plans for step in all_steps(plan.steps)]
     symbols = {symbol for step in steps if _region(step) for symbol in needed_symbols(step)}
     if any(s.hi >= DIM_LIMIT for s in symbols) or any(isinstance(step, Repeat) and step.stacks for step in steps):
+        return None
+    if any(isinstance(step, Callback) and step.symbols for step in steps):
         return None
     return _most([plan.steps for plan in plans], {symbol: symbol.hi for symbol in symbols})
 

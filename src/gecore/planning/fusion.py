@@ -134,7 +134,7 @@ def is_product(node: Node) -> bool:
 
 def _needs_storage(reader: Node) -> bool:
     """Whether a node is no kernel, but works with whole tensors where they lie."""
-    return not reader.is_primitive or bool(reader.subgraphs) or primitive_of(reader) in (p.concat, p.bind)
+    return not reader.is_primitive or bool(reader.subgraphs) or primitive_of(reader) in (p.concat, p.bind, p.host)
 
 
 def _has_short_index(path: tuple[Node, ...]) -> bool:

@@ -101,7 +101,7 @@ class _Chooser:
         for value in node.outputs:
             self.orders[value] = self._natural_order(node, value)
             self.recency[value] = len(self.recency)
-            if declaration is not p.const and not node.subgraphs:
+            if declaration not in (p.const, p.host) and not node.subgraphs:
                 self.first_written[value] = self.epoch
         if declaration is p.concat:
             ports = range(node in self.appends, len(node.inputs))
@@ -125,7 +125,7 @@ class _Chooser:
             return channels_last(value)
         if declaration is p.transpose or declaration is p.reshape:
             return order_through(node, self.orders[node.operands[0]]) or row_major(value)
-        if declaration is p.matmul or node in self.appends or node.subgraphs or not node.inputs:
+        if declaration in (p.matmul, p.host) or node in self.appends or node.subgraphs or not node.inputs:
             return row_major(value)
         if declaration is p.gather or declaration is p.scatter:
             return self.orders[node.operands[0]]

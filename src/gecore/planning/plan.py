@@ -12,6 +12,7 @@ from gecore.ir.types import Shape
 from gecore.planning.buffers import Buffer, Storage
 from gecore.planning.elements import Load
 from gecore.planning.kernels import Kernel, Loops, Stage, extent, nests
+from gecore.runtime.host import HostCall
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ class Seed:
     """Store a fresh random uint64."""
 
     target: Storage
+
+
+@dataclass(frozen=True)
+class Callback:
+    """Call a host function, on the thread that runs the model. Its results are dense, and bind `symbols`."""
+
+    call: HostCall
+    operands: tuple[tuple[Storage, Shape], ...]
+    results: tuple[tuple[Buffer, Shape], ...]
+    symbols: tuple[Symbol, ...]
+    turn: int | None  # if it has effects: its place among all that have
 
 
 @dataclass(frozen=True)
@@ -129,7 +141,7 @@ class Fork:
         return [step for segment in self.segments for step in segment.steps]
 
 
-Step = Launch | Bind | Seed | Reserve | Allocate | Branch | Repeat | Fork | Requirement
+Step = Launch | Bind | Seed | Callback | Reserve | Allocate | Branch | Repeat | Fork | Requirement
 
 
 @dataclass(frozen=True)
@@ -166,6 +178,8 @@ def reads(step: Step) -> list[Buffer]:
             found: Sequence[Buffer] = step.read
         case Bind():
             found = [step.source.buffer]
+        case Callback():
+            found = [storage.buffer for storage, _ in step.operands]
         case Branch():
             found = [step.selector.buffer, *step.captured]
         case Repeat():
@@ -182,6 +196,8 @@ def writes(step: Step) -> list[Buffer]:
             found: Sequence[Buffer] = step.written
         case Seed():
             found = [step.target.buffer]
+        case Callback():
+            found = [buffer for buffer, _ in step.results]
         case Branch():
             found = step.results
         case Repeat():
@@ -204,7 +220,7 @@ def bound_by(step: Step) -> tuple[Symbol, ...]:
         return (step.count, *(symbol for symbol, _ in step.sizes))
     if isinstance(step, Fork):
         return tuple(symbol for inner in step.steps for symbol in bound_by(inner))
-    return step.symbols if isinstance(step, Bind) else ()
+    return step.symbols if isinstance(step, Bind | Callback) else ()
 
 
 def needed_symbols(step: Step) -> frozenset[Symbol]:
@@ -220,6 +236,9 @@ def needed_symbols(step: Step) -> frozenset[Symbol]:
             return _symbols([step.source.offset, *step.source.strides])
         case Seed():
             return _symbols([step.target.offset])
+        case Callback():
+            dims = [dim for storage, shape in step.operands for dim in (storage.offset, *storage.strides, *shape)]
+            return _symbols([*dims, *(dim for _, shape in step.results for dim in shape)]).difference(step.symbols)
     inner = step.steps if isinstance(step, Fork) else [each for block in blocks_of(step) for each in block.steps]
     sizes = [dim for block in blocks_of(step) for _, dim in block.sizes]
     sizes += [dim for _, dim in step.sizes] if isinstance(step, Repeat) else []
@@ -234,6 +253,11 @@ def _symbols(dims: Iterable[Dim]) -> frozenset[Symbol]:
 def blocks_of(step: Step) -> tuple[Block, ...]:
     """The blocks directly inside a step."""
     return step.blocks if isinstance(step, Branch) else (step.body,) if isinstance(step, Repeat) else ()
+
+
+def callbacks_in(step: Step) -> list[Callback]:
+    """The calls of host functions that a step is, or holds."""
+    return [each for each in all_steps([step]) if isinstance(each, Callback)]
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from gecore.ir.graph import Graph, Node, Requirement, Value
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ops import primitives as p
 from gecore.ops.declaration import primitive_of
+from gecore.ops.primitives.host import host_call_of
 from gecore.planning import rows
 from gecore.planning.axes import simplify_loops
 from gecore.planning.buffers import Buffer, Home, Order, Storage, dense_strides
@@ -28,7 +30,20 @@ from gecore.planning.lowering import lower
 from gecore.planning.memory import place_buffers
 from gecore.planning.options import PlanOptions
 from gecore.planning.ordering import reorder
-from gecore.planning.plan import Allocate, Bind, Block, Branch, Launch, Plan, Repeat, Seed, Step, bound_by, touched
+from gecore.planning.plan import (
+    Allocate,
+    Bind,
+    Block,
+    Branch,
+    Callback,
+    Launch,
+    Plan,
+    Repeat,
+    Seed,
+    Step,
+    bound_by,
+    touched,
+)
 from gecore.planning.preparation import prepare
 from gecore.planning.states import keep_states
 from gecore.planning.streams import assign_streams
@@ -79,12 +94,14 @@ class _Planner:
         orders: Mapping[Value, Order],
         options: PlanOptions,
         appends: Collection[Node] = (),
+        turns: Iterator[int] | None = None,
     ) -> None:
         self.graph, self.storages, self.options = graph, storages, options
         self.orders = choose_layouts(graph, orders, appends)
         self.fusion = fuse(graph, self.orders, options.fusion)
         self.buffers: set[Buffer] = set()  # those that this graph places in the arena
         self.unallocated: dict[Buffer, Allocate] = {}
+        self.turns = turns or itertools.count()  # numbers the calls with effects, across all blocks
 
     def allocated(self, value: Value, home: Home, number: int = 0) -> Buffer:
         """Give a value memory of its own, outside the arena."""
@@ -140,7 +157,7 @@ class _Planner:
             if node.op == p.concat.key:
                 # Rows do not reach across parts, so an empty task stands for the whole.
                 tasks.append(_Task())
-            elif node.subgraphs or primitive_of(node) in (p.bind, p.seed):
+            elif node.subgraphs or primitive_of(node) in (p.bind, p.seed, p.host):
                 tasks.append(_Task(node))
                 barrier = len(tasks) - 1 if node.bound_symbols else barrier
             elif node.output not in self.fusion.roots:
@@ -164,6 +181,8 @@ class _Planner:
                 return Bind(node.bound_symbols, self.storage(node.operands[0]), node.name)
             if node.op == p.seed.key:
                 return Seed(self.storage(node.output))
+            if node.op == p.host.key:
+                return self._callback(node)
             return self._branch(node) if "branches" in node.attrs else self._repeat(node)
         if not task.nests:
             return None
@@ -194,7 +213,7 @@ class _Planner:
         prepare(graph)
         storages = {x: storage for x, (storage, _) in zip(graph.inputs, inputs, strict=True)}
         orders = {x: order for x, (_, order) in zip(graph.inputs, inputs, strict=True)}
-        inner = _Planner(graph, storages, orders, replace(self.options, streams=1))
+        inner = _Planner(graph, storages, orders, replace(self.options, streams=1), turns=self.turns)
         results = tuple(inner.allocated(value, Home.RESULT) for value in graph.outputs)
         sizes: dict[Symbol, Dim] = {}
         for outside, inside in zip(node.outputs, graph.outputs, strict=True):
@@ -210,6 +229,13 @@ class _Planner:
     def _results(self, values: Sequence[Value]) -> tuple[Buffer, ...]:
         self.storages.update({value: _dense(Home.RESULT, value) for value in values})
         return tuple(self.storages[value].buffer for value in values)
+
+    def _callback(self, node: Node) -> Callback:
+        self._results([y for y in node.outputs if not y.type.symbols.isdisjoint(node.bound_symbols)])
+        operands = tuple((self.storage(x), x.shape) for x in node.operands)
+        results = tuple((self.storage(y).buffer, y.shape) for y in node.outputs)
+        turn = next(self.turns) if node.has_effects else None
+        return Callback(host_call_of(node), operands, results, node.bound_symbols, turn)
 
     def _branch(self, node: Node) -> Branch:
         inputs, captured = self._captured(node.operands[1:])

@@ -32,7 +32,7 @@ def prepare(graph: Graph) -> None:
             graph.remove(node)
     _narrow_left_sides(graph)
     for node in reversed(graph):
-        if len(node.outputs) == 1 and not node.output.uses and not node.bound_symbols:
+        if len(node.outputs) == 1 and not node.output.uses and not node.bound_symbols and not node.has_effects:
             graph.remove(node)
 
 

@@ -24,6 +24,7 @@ from gecore.planning.plan import (
     all_steps,
     blocks_of,
     bound_by,
+    callbacks_in,
     needed_symbols,
 )
 
@@ -44,7 +45,10 @@ class _Task:
 
 
 def assign_streams(steps: Sequence[Step], checked: Collection[Symbol], options: PlanOptions) -> list[Step]:
-    """The steps, with some of them gathered into forks. One that binds a `checked` symbol stays outside."""
+    """The steps, with some of them gathered into forks.
+
+    One that binds a `checked` symbol stays outside, and so does one that calls a host function.
+    """
     before, tasks = predecessors(steps, checked), [_task(step, options) for step in steps]
     tasks = [task if set(bound_by(task.step)).isdisjoint(checked) else replace(task, narrow=False) for task in tasks]
     done: set[int] = set()
@@ -79,7 +83,7 @@ def _task(step: Step, options: PlanOptions) -> _Task:
     launches = [each for each in all_steps([step]) if isinstance(each, Launch)] if options.stream_labels else []
     names = (name for launch in launches for nest in nests(launch.kernel) for name in nest.names)
     label = next((options.stream_labels[name] for name in names if name in options.stream_labels), None)
-    return _Task(step, alone, split, label, narrow or label is not None)
+    return _Task(step, alone, split, label, (narrow or label is not None) and not callbacks_in(step))
 
 
 def _narrow_group(tasks: list[_Task], before: Sequence[set[int]], start: int, done: set[int]) -> list[int]:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import numpy as np
     import numpy.typing as npt
 
+    from gecore.runtime.host import HostCall
+
 MAGIC = b"\x89GEOM\r\n\x1a"
 BUNDLE_MAGIC = b"\x89GEOB\r\n\x1a"
 # An input or an output whose name starts with this is a variable, which `acl` keeps from run to run.
@@ -57,3 +59,4 @@ class Image:
     gears: Sequence[Sequence[int]] = ()  # for each, the sizes of all inputs and outputs; -1 where data decides
     gear_labels: Sequence[Sequence[int]] = ()  # for each gear, its batch size or its height and width; or none
     input_formats: Sequence[int] = ()  # GE's Format number for each input; or none, for ND
+    host_calls: Sequence[HostCall] = ()  # in the order of the numbers by which the code asks for them

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
     from gecore.runtime.background import Background
+    from gecore.runtime.host import HostCalls
 
     Array: TypeAlias = npt.NDArray[Any]
     Feeds: TypeAlias = Mapping[str, npt.ArrayLike] | Sequence[npt.ArrayLike] | npt.ArrayLike
@@ -64,6 +65,11 @@ class Model:
         self.threads = native.threads
         self.has_state = native.state_words > 0
         self._backgrounds: dict[int, Background] = {}  # by process, because a child of fork has no threads
+        self._host: HostCalls | None = None
+        if native.calls_host:
+            from gecore.runtime import host
+
+            self._host = host.HostCalls(self.info.get("host_calls"))
 
     @classmethod
     def from_image(cls, image: Image, threads: int | None = None) -> Model:
@@ -84,7 +90,9 @@ class Model:
             raise GeError(f"timeout must be a positive number of seconds, not {timeout!r}")
         if self.has_state:
             self._wait_for_submitted(timeout)
-        outputs = self._native.run(feeds, timeout, out)
+        if self._host is not None:
+            self._host.find_functions()
+        outputs = self._native.run(feeds, timeout, out, self._host)
         return self._convert_and_run(feeds, timeout, out) if outputs is None else outputs
 
     def _convert_and_run(self, feeds: Feeds, timeout: float | None, out: Destinations | None) -> list[Array]:
@@ -94,7 +102,7 @@ class Model:
         dense_feeds = prepare_feeds(feeds, self._all_inputs)
         destinations = prepare_destinations(out, self.outputs)
         buffers = [stand_in(array, spec) for array, spec in zip(destinations, self.outputs)]
-        outputs = self._native.run(dense_feeds, timeout, buffers)
+        outputs = self._native.run(dense_feeds, timeout, buffers, self._host)
         if outputs is None:
             raise GeError("the model has two inputs of the same name. Compile it again")
         return [deliver(output, array) for output, array in zip(outputs, destinations)]
@@ -174,7 +182,10 @@ def load(source: Source, threads: int | None = None) -> Model:
     """
     native = _open(source, _thread_count(threads))
     native.check_runnable()
-    return Model(native)
+    model = Model(native)
+    if model._host is not None:
+        model._host.find_functions()
+    return model
 
 
 def open_for_inspection(source: Source) -> Model:

@@ -39,6 +39,7 @@ class _Kind(enum.IntEnum):
     STATE = 7
     GEARS = 8
     FORMATS = 9
+    HOST = 10
 
 
 def write_image(image: Image, file: BinaryIO) -> None:
@@ -47,10 +48,11 @@ def write_image(image: Image, file: BinaryIO) -> None:
         _Kind.SIGNATURE: _table(*_spec_fields(image.inputs), *_spec_fields(image.outputs)),
         _Kind.TARGET: _table(_native.ABI_VERSION, image.entry, image.architecture, ",".join(image.features)),
         _Kind.FAULTS: _table(len(image.faults), *image.faults),
-        _Kind.INFO: _table(json.dumps(image.info)),
+        _Kind.INFO: _table(json.dumps(image.info | _host_info(image))),
         _Kind.STATE: _table(image.state_words),
         **({_Kind.GEARS: _gear_table(image)} if image.gears else {}),
         **({_Kind.FORMATS: _table(*image.input_formats)} if image.input_formats else {}),
+        **({_Kind.HOST: _table(", ".join(_host_info(image)["host_operators"]))} if image.host_calls else {}),
         _Kind.CODE: image.code,
     }
     sizes = {kind: len(data) for kind, data in contents.items()} | {_Kind.WEIGHTS: image.weight_bytes}
@@ -79,6 +81,13 @@ def write_image(image: Image, file: BinaryIO) -> None:
 def bundle_of(models: Sequence[bytes]) -> bytes:
     """The contents of several .om files, as those of one bundle."""
     return b"".join([BUNDLE_MAGIC, _table(len(models), *map(len, models)), *models])
+
+
+def _host_info(image: Image) -> dict[str, Any]:
+    if not image.host_calls:
+        return {}
+    operators = sorted({call.operator for call in image.host_calls})
+    return {"host_operators": operators, "host_calls": [vars(call) for call in image.host_calls]}
 
 
 def _gear_table(image: Image) -> bytes:

@@ -56,4 +56,5 @@ def build_image(
         info=info,
         state_words=state_words(plans[0].states),
         gears=gear_sizes(plans),
+        host_calls=tuple(library.host_calls),
     )

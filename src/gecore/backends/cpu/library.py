@@ -23,6 +23,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
 from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Sort, Window, Winograd
 from gecore.planning.likeness import likeness
+from gecore.runtime.host import HostCall
 
 _WRITERS: dict[type, Callable[[Frame, Any], None]] = {
     Loops: write_loops,
@@ -53,6 +54,7 @@ class Library:
         self.weights = WeightPool()
         self.names: dict[Function, str] = {}
         self.faults: dict[str, int] = {}
+        self.host_calls: dict[HostCall, int] = {}
         # For each likeness: its call, and which of the kernel's parts each argument stands for.
         self._written: dict[Hashable, tuple[Call, list[int | None]]] = {}
 
@@ -63,6 +65,10 @@ class Library:
     def fault_number(self, message: str) -> int:
         """The number under which code reports a message."""
         return self.faults.setdefault(message, len(self.faults) + 1)
+
+    def host_call(self, call: HostCall) -> int:
+        """The number under which code asks for a call of a host function."""
+        return self.host_calls.setdefault(call, len(self.host_calls))
 
     def call(self, kernel: Kernel) -> Call:
         """Write a kernel's code, unless that has been done for one like it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 
+from gecore.backends.cpu.entry.callbacks import write_callback
 from gecore.backends.cpu.entry.control import write_branch, write_repeat
 from gecore.backends.cpu.entry.forks import write_fork
 from gecore.backends.cpu.entry.host import I64, Host, Service, Word, literal_text
@@ -15,7 +16,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Requirement
 from gecore.planning.buffers import Home
 from gecore.planning.memory import measure
-from gecore.planning.plan import Allocate, Bind, Branch, Fork, Launch, Repeat, Reserve, Seed, Step
+from gecore.planning.plan import Allocate, Bind, Branch, Callback, Fork, Launch, Repeat, Reserve, Seed, Step
 
 # A kernel that runs on one thread may have this much scratch memory on the stack.
 _STACK_SCRATCH = 1 << 14
@@ -38,6 +39,8 @@ def write_steps(host: Host, steps: Iterable[Step]) -> None:
             case Seed():
                 bits = host.e.call(host.service(Service.RANDOM), [host.call], DType.U64)
                 host.e.store(host.address(step.target.buffer, step.target.offset), bits)
+            case Callback():
+                write_callback(host, step)
             case Branch():
                 write_branch(host, step, write_steps)
             case Repeat():
