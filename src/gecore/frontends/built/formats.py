@@ -98,6 +98,16 @@ class Formats:
             self._inherited[inner] = name
 
 
+def describe_formats(node: Node) -> None:
+    """Write the layouts that a node's attributes give into its descriptors, where GE's users look for them."""
+    if node.op.startswith(_BY_DESCRIPTOR):
+        keys = {"x": "data_format", "y": "data_format", "filter": "filter_format"}
+        for port in (*node.notes.inputs, *node.notes.outputs):
+            layout = node.attrs.get(keys.get(port.name, ""))
+            if layout in _PLAIN and len(layout) == len(port.descriptor.shape):
+                port.descriptor.format = port.descriptor.origin_format = Format[f"FORMAT_{layout}"]
+
+
 def _name(descriptor: Descriptor) -> str | None:
     for format in (descriptor.format, descriptor.origin_format):
         if format not in (Format.FORMAT_ND, Format.FORMAT_RESERVED):

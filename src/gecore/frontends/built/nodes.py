@@ -11,18 +11,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from gecore.errors import GeError
-from gecore.frontends.built import editing, shapes
+from gecore.frontends.built import editing, exact, shapes
 from gecore.frontends.built.formats import Formats
-from gecore.frontends.built.numbers import with_agreeing_types
-from gecore.frontends.built.prototypes import INPUT_OPERATORS, Attribute, Kind, Prototype, prototype_of
+from gecore.frontends.built.numbers import python_numbers, with_agreeing_types
+from gecore.frontends.built.prototypes import INPUT_OPERATORS, Attribute, Prototype, prototype_of
 from gecore.frontends.built.variables import Cells, may_write, origin_of, variables_in
 from gecore.ir import symbolic
 from gecore.ir.built import MissingSubgraph
 from gecore.ir.dtypes import DType
-from gecore.ir.ge_enums import DataType, numpy_type
+from gecore.ir.ge_enums import numpy_type
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ir.types import TensorType
@@ -42,6 +40,7 @@ class Findings:
     formats: Formats = field(default_factory=Formats)
     stream_labels: dict[str, str] = field(default_factory=dict)
     names: dict[Symbol, Dim] = field(default_factory=dict)  # what the names in symbolic shapes stand for
+    sizes: dict[Symbol, Dim] = field(default_factory=dict)  # the same for the symbols of exact types
 
 
 def needed_nodes(graph: Graph, results: Sequence[Value], every_node: bool = False) -> list[Node]:
@@ -71,8 +70,10 @@ class Scope:
         """Add what the results and the targets need. The inputs must be among `values` or `aliases`."""
         nodes = needed_nodes(graph, results, self.findings.every_node)
         for node in editing.running_order(nodes, late=set(filter(may_write, nodes))):
-            with at_node(node.name, node.op):
+            with at_node(exact.source_name(node), node.op):
                 self._add(node)
+        for need in exact.read_requirements(graph, self.findings.sizes):
+            require(need.left, need.relation, need.right, need.reason)
         return [self.read(value) for value in results]
 
     def cell_of(self, built: Value) -> str | None:
@@ -87,7 +88,7 @@ class Scope:
     def _add(self, node: Node) -> None:
         for key in _STREAM_LABELS:
             if label := node.attrs.get(key):
-                self.findings.stream_labels.setdefault(node.name, str(label))
+                self.findings.stream_labels.setdefault(exact.source_name(node), str(label))
         if node.op == "Variable":
             self.aliases[node.outputs[0]] = node.name
         elif node.op in INPUT_OPERATORS:
@@ -103,18 +104,20 @@ class Scope:
         inputs: list[Value | None] = []
         for port, group in zip(prototype.inputs, groups):
             inputs += [typed[place] for place in group] if group or port.repeated else [None]
-        attrs = {
-            each.name: _typed(each, node.attrs[each.name]) for each in prototype.attributes if each.name in node.attrs
-        }
-        attrs |= self.findings.formats.attributes(node, prototype, typed)
+        attrs = exact.typed_attributes(node, prototype, self.findings.sizes)
+        is_exact = exact.EXACT_ATTRIBUTES in node.attrs
+        if not is_exact:
+            attrs |= self.findings.formats.attributes(node, prototype, typed)
         if node.op == "FileConstant" and attrs.get("location") and node.graph:
             attrs["location"] = os.path.join(node.graph.notes.folder, attrs["location"])
 
-        if prototype.subgraphs:
+        if "::" in node.op:
+            results = self._add_foreign(node, prototype, inputs, attrs)
+        elif prototype.subgraphs:
             results = self._add_control_flow(node, prototype, [node.inputs[i] for i in groups[-1]], inputs, attrs)
         else:
             results = OPERATORS[node.op].emit(inputs, attrs)
-        count = len(results) - len(prototype.updates)
+        count = len(results) - (0 if is_exact else len(prototype.updates))
         ports = {port.name: group for port, group in zip(prototype.inputs, groups)}
         for name, new in zip(prototype.updates, results[count:]):
             if (built := node.inputs[ports[name][0]]) and (cell := self.cell_of(built)):
@@ -126,7 +129,42 @@ class Scope:
         self.findings.formats.hand_on(node, attrs, typed, results[:count])
         for built, value in zip(node.outputs, results[:count]):
             self.values[built], self.findings.types[built] = value, value.type
+            value.name = value.name or str(editing.descriptor_of(built).attrs.get(exact.TENSOR_NAME, ""))
             self._check_symbolic_shape(built, value)
+
+    def _add_foreign(
+        self, node: Node, prototype: Prototype, inputs: list[Value | None], attrs: dict[str, Any]
+    ) -> list[Value]:
+        """An operator of another domain than GE's. Its subgraphs say what they take, and reach no variables."""
+
+        def argument(data: Node) -> Value:
+            back, descriptor = data.attrs.get(exact.OPERAND_FROM_END), data.notes.outputs[0].descriptor
+            if isinstance(back, int) and 0 < back <= len(inputs) and (operand := inputs[-back]):
+                return operand if data.attrs.get(exact.IS_KNOWN) else Value(operand.type)
+            if declared := exact.exact_type(descriptor):
+                return Value(exact.resized(declared, self.findings.sizes))
+            sizes = tuple(size if size >= 0 else builder().new_symbol().dim for size in descriptor.shape)
+            return Value(TensorType(DType.of(numpy_type(descriptor.data_type)), sizes))
+
+        def convert(graph: Graph) -> Graph:
+            def fill(values: list[Value]) -> list[Value]:
+                scope = Scope(self.findings, Cells(no_variables))
+                scope.values = {data.outputs[0]: value for data, value in zip(editing.input_nodes(graph), values)}
+                return scope.run(graph, results_of(graph))
+
+            return typed_subgraph(graph.name, list(map(argument, editing.input_nodes(graph))), fill)
+
+        def no_variables(name: str, likely: TensorType | None) -> Value:
+            raise GeError(f"its subgraphs cannot use the variable '{name}'")
+
+        for each in prototype.subgraphs:
+            graphs = tuple(map(convert, _subgraphs(node, each)))
+            attrs[each.name] = graphs if each.depth else graphs[0]
+        try:
+            return OPERATORS[node.op].emit(inputs, attrs)
+        except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
+            # Nothing has checked the kinds of its attributes.
+            raise GeError(f"its inputs or attributes do not fit it: {type(error).__name__}: {error}") from error
 
     def _read_inputs(self, node: Node, prototype: Prototype, groups: list[list[int]]) -> list[Value | None]:
         operands = {}
@@ -137,7 +175,9 @@ class Scope:
                     operands[place] = (port.name, built, self.read(built, likely))
                 elif port.repeated:
                     raise GeError(f"input {place} ('{port.name}') is not connected")
-        values = dict(zip(operands, with_agreeing_types(node.op, list(operands.values()))))
+        values = {place: value for place, (_, _, value) in operands.items()}
+        if exact.EXACT_ATTRIBUTES not in node.attrs or any(python_numbers(x) is not None for x in node.operands):
+            values = dict(zip(operands, with_agreeing_types(node.op, list(operands.values()))))
         return [values.get(place) for place in range(len(node.inputs))]
 
     def _write(self, cell: str, new: Value) -> None:
@@ -265,21 +305,3 @@ def _subgraphs(node: Node, declared: Attribute) -> list[Graph]:
     if not editing.holds_subgraphs(held):
         raise GeError(f"it needs the subgraph '{declared.name}'")
     return graphs
-
-
-def _typed(attribute: Attribute, value: object) -> Any:
-    """An attribute as the operator's declaration takes it."""
-
-    def convert(item: Any) -> Any:
-        if isinstance(item, tuple):
-            return tuple(map(convert, item))
-        if attribute.kind is Kind.TYPE:
-            return DType.of(numpy_type(DataType(item)))
-        if attribute.kind is Kind.FLOAT:
-            return float(str(np.float32(item)))  # the 0.1 that was meant, which matters beside float64
-        return item.array if attribute.kind is Kind.TENSOR else item
-
-    try:
-        return convert(attribute.stored(value))
-    except TypeError as error:
-        raise GeError(str(error)) from None

@@ -169,18 +169,20 @@ def prototype_of(op: str) -> Prototype | None:
     """None for an operator that is not supported."""
     if op in _PLUMBING:
         return _PLUMBING[op]
-    return _declared(OPERATORS[op]) if op in OPERATORS and "::" not in op else None
+    return _declared(OPERATORS[op]) if op in OPERATORS else None
 
 
 def callable_prototypes() -> list[Prototype]:
     """The operators that the builder has functions for, by name."""
-    return [found for op in sorted({*OPERATORS, "NoOp"}) if (found := prototype_of(op))]
+    return [found for op in sorted({*OPERATORS, "NoOp"}) if "::" not in op and (found := prototype_of(op))]
 
 
 @functools.cache
 def _declared(operator: Operator[..., Any]) -> Prototype:
     parameters = inspect.signature(operator.body).parameters
-    attributes = [_attribute(operator.key, parameters[name]) for name in operator.attributes]
+    # Other domains than GE's have attributes of any kind, which go undeclared.
+    names = [x for x in operator.attributes if "::" not in operator.key or "Graph" in str(parameters[x].annotation)]
+    attributes = [_attribute(operator.key, parameters[name]) for name in names]
     return Prototype(
         operator.key,
         tuple(Port(port.name.rstrip("_"), port.optional, port.repeated) for port in operator.ports),

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from gecore.errors import GeError
+from gecore.frontends.built.exact import exact_type
 from gecore.ir import symbolic
 from gecore.ir.built import Descriptor
 from gecore.ir.symbolic import DIM_LIMIT, Dim, Symbol
@@ -48,6 +49,8 @@ def parse_size(text: str) -> Dim:
 
 def declared_shape(descriptor: Descriptor) -> tuple[int | str | None, ...] | None:
     """Each size, or its name, or None where it is open. None for all if not even the rank is declared."""
+    if symbols := _exact_sizes(descriptor):
+        return tuple(x if isinstance(x, int) else s.name if (s := symbolic.as_symbol(x)) else None for x in symbols)
     if descriptor.symbolic_shape is not None:
         sizes = map(parse_size, descriptor.symbolic_shape)
         return tuple(x if isinstance(x, int) else s.name if (s := symbolic.as_symbol(x)) else None for x in sizes)
@@ -56,6 +59,8 @@ def declared_shape(descriptor: Descriptor) -> tuple[int | str | None, ...] | Non
 
 def ranged_shape(name: str, descriptor: Descriptor) -> list[Dim | None] | None:
     """A symbol for each open size, if the attribute `shape_range` has a range for each axis."""
+    if symbols := _exact_sizes(descriptor):
+        return [size if symbolic.as_symbol(size) else None for size in symbols]
     ranges = descriptor.attrs.get("shape_range")
     if descriptor.symbolic_shape is not None or not descriptor.has_rank or not isinstance(ranges, tuple):
         return None
@@ -68,6 +73,11 @@ def ranged_shape(name: str, descriptor: Descriptor) -> list[Dim | None] | None:
             raise GeError(f"the range {lo}~{hi} of axis {axis} of the input '{name}' is empty")
         sizes.append(None if size >= 0 else Symbol(f"{name}_{axis}", lo, hi).dim)
     return sizes
+
+
+def _exact_sizes(descriptor: Descriptor) -> Sequence[Dim]:
+    declared = exact_type(descriptor) if descriptor.symbolic_shape is None else None
+    return declared.shape if declared else ()
 
 
 def bind_names(pairs: Sequence[tuple[Dim, Dim]], bound: dict[Symbol, Dim]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gecore.errors import GeError
-from gecore.frontends.built import editing, shapes
+from gecore.frontends.built import editing, exact, shapes
 from gecore.frontends.built.nodes import Findings, Scope, needed_nodes, results_of, typed_subgraph
 from gecore.frontends.built.prototypes import INPUT_OPERATORS, prototype_of
 from gecore.frontends.built.variables import Cells, initial_value, keep_inside, variable_type, variables_in
 from gecore.frontends.onnx.inputs import DeclaredShape, GivenShapes, check_names, resolve_shapes
 from gecore.ir import symbolic
+from gecore.ir.built import TensorData
 from gecore.ir.dtypes import Array, DType
 from gecore.ir.ge_enums import Format, numpy_type
 from gecore.ir.graph import Graph, Node, Value
@@ -48,7 +50,12 @@ class Translation:
 
 
 def declared_inputs(graph: Graph) -> dict[str, DeclaredShape | None]:
-    """The inputs in order, each with its declared shape; None if it has no shape yet."""
+    """The inputs that a caller must feed, in order, each with its declared shape; None if it has no shape yet."""
+    optional = {node.name for node in editing.input_nodes(graph) if exact.DEFAULT in node.attrs}
+    return {name: shape for name, shape in _all_inputs(graph).items() if name not in optional}
+
+
+def _all_inputs(graph: Graph) -> dict[str, DeclaredShape | None]:
     nodes = editing.input_nodes(graph)
     _check_ports(nodes)
     for role, keys in (("name", [n.name for n in nodes]), ("index", [n.attrs.get("index", 0) for n in nodes])):
@@ -82,8 +89,9 @@ def translate(
     _check_operators(built, results, every_node)
     root = _Root(built, Translation(Graph(built.name), Findings(every_node)), constants or {}, variable_types or {})
     graph = root.result.graph
+    first_serial = built.notes.attrs.get(exact.FIRST_SERIAL)
     try:
-        with Builder(graph).active():
+        with Builder(graph, serials=itertools.count(first_serial if isinstance(first_serial, int) else 0)).active():
             root.add_inputs(input_shapes or {}, overridden, input_dtypes or {})
             values = root.iterate(results) if built.notes.attrs.get(editing.NEED_ITERATION) else root.run(results)
             root.add_described_variables()
@@ -93,14 +101,23 @@ def translate(
             culprits = ", ".join(f"'{value.name}'" for value in error.values)
             error.args = (f"{error}, but depends on the input {culprits}: pass its value in `constants=`",)
         raise
-    for place, (source, value) in enumerate(zip(results, values)):
-        node, port = editing.source_of(source)
-        graph.add_output(outputs[place] if outputs else f"output_{place}_{node.name}_{port}", value)
+    for name, source, value in zip(outputs or output_names(built), results, values):
+        graph.add_output(name, value)
         root.result.output_formats.append(root.result.findings.formats.of(source))
     for name in root.cells.written:
         graph.add_output(f"{name}:updated", root.cells.current[name])
         root.result.updates[f"{name}:updated"] = name
     return root.result
+
+
+def output_names(built: Graph) -> list[str]:
+    """Those that the graph has brought from another format, or else GE's."""
+    results, end = results_of(built), editing.net_output(built)
+    names = end.attrs.get(exact.OUTPUT_NAMES) if end else None
+    if isinstance(names, tuple) and len(names) == len(results):
+        return list(map(str, names))
+    sources = map(editing.source_of, results)
+    return [f"output_{place}_{node.name}_{port}" for place, (node, port) in enumerate(sources)]
 
 
 class _Root:
@@ -115,7 +132,7 @@ class _Root:
         self.cells = Cells(self._enter)
 
     def add_inputs(self, given: GivenShapes, overridden: Collection[str], dtypes: Mapping[str, DType]) -> None:
-        declared, nodes = declared_inputs(self.built), editing.input_nodes(self.built)
+        declared, nodes = _all_inputs(self.built), editing.input_nodes(self.built)
         check_names(given, declared, declared, "input_shape")
         check_names(self.constants, {**declared, **self.variables, **self.existing}, declared, "constants")
         sizes = {**given, **{name: array.shape for name, array in self.constants.items() if name in declared}}
@@ -131,13 +148,18 @@ class _Root:
         for node in nodes:
             descriptor = node.notes.outputs[0].descriptor
             with at_node(node.name, node.op):
-                if descriptor.has_data_type:
+                if declared_type := exact.exact_type(descriptor):
+                    dtype, pairs = declared_type.dtype, zip(declared_type.shape, resolved[node.name])
+                    self.result.findings.sizes |= {s: new for old, new in pairs if (s := symbolic.as_symbol(old))}
+                elif descriptor.has_data_type:
                     dtype = DType.of(numpy_type(descriptor.data_type))
                 elif node.name in self.constants and node.name not in dtypes:
                     dtype = DType.of(self.constants[node.name].dtype)
                 else:
                     dtype = dtypes.get(node.name, DType.F32)
                 self.inputs[node] = self._input(node.name, TensorType(dtype, resolved[node.name]))
+                if isinstance(default := node.attrs.get(exact.DEFAULT), TensorData) and node.name not in self.constants:
+                    self.result.graph.defaults[node.name] = exact.array_of(default)
         self._apply_symbolic_shapes()
 
     def _input(self, name: str, declared: TensorType) -> Value:
@@ -229,6 +251,10 @@ class _Root:
 
 def _named_value(graph: Graph, name: str) -> Value:
     nodes = {node.name: node for node in graph}
+    if name not in nodes:
+        for value in (value for node in graph for value in node.outputs):
+            if editing.descriptor_of(value).attrs.get(exact.TENSOR_NAME) == name:
+                return value
     owner, _, port = (name, "", "0") if name in nodes else name.rpartition(":")
     if owner not in nodes:
         raise GeError(f'the graph has no node \'{owner or name}\': name an output as "node" or "node:port"')

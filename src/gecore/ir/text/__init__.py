@@ -22,7 +22,7 @@ when `parse` is given an inference. An operand may be an array or another call:
     (x: f32[n, 4]) { return neg(mul(x, f32[1, 1]{2})) }
 """
 
-from gecore.ir.text.parser import parse
-from gecore.ir.text.printer import show, show_array
+from gecore.ir.text.parser import parse, parse_attribute
+from gecore.ir.text.printer import show, show_array, show_attribute
 
-__all__ = ["parse", "show", "show_array"]
+__all__ = ["parse", "parse_attribute", "show", "show_array", "show_attribute"]

@@ -29,8 +29,22 @@ _LEVELS = {level.name.lower(): level for level in Level}
 def parse(text: str, infer: Inference | None = None) -> Graph:
     """The graph that a text describes. `infer` supplies the result types that it leaves out. Nothing is verified."""
     parser = _Parser(Tokens(text), infer)
+    return _whole_text(parser, parser._graph)
+
+
+def parse_attribute(text: str) -> Any:
+    """The inverse of `show_attribute`."""
+    parser = _Parser(Tokens(text), None)
+    return _whole_text(parser, parser._attribute)
+
+
+def _whole_text(parser: _Parser, body: Callable[[], T]) -> T:
     try:
-        return parser.whole_text()
+        while parser.tokens.accept("symbol"):
+            parser._declare_symbol()
+        result = body()
+        parser.tokens.take("end", what="the end")
+        return result
     except RecursionError:
         raise parser.tokens.error("this is nested too deeply", parser.tokens.peek()) from None
 
@@ -57,13 +71,6 @@ class _Parser:
     def __init__(self, tokens: Tokens, infer: Inference | None) -> None:
         self.tokens, self.infer = tokens, infer
         self.symbols: dict[Label, Symbol] = {}
-
-    def whole_text(self) -> Graph:
-        while self.tokens.accept("symbol"):
-            self._declare_symbol()
-        graph = self._graph()
-        self.tokens.take("end", what="the end")
-        return graph
 
     def _list(self, item: Callable[[], T], closing: str) -> list[T]:
         items = []

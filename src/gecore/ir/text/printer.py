@@ -32,6 +32,13 @@ def show_array(array: Array) -> str:
     return _Printer(None).array(array)
 
 
+def show_attribute(item: object) -> str:
+    """An attribute by itself, after the symbols that it needs declared."""
+    printer = _Printer(None)
+    body = printer._attribute(item, "")
+    return "\n".join([*printer.declarations, body])
+
+
 def implied_content(node: Node) -> Array | None:
     """The known content that goes without saying: that of a constant."""
     value = node.attrs.get("value")
