@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from ge import onnx_backend as onnx_backend
     from ge import session as session
     from ge import utils as utils
+    from ge._inspection import Profile as Profile
+    from ge._inspection import profile as profile
     from gecore.passes import DebugOptions as DebugOptions
 
     _Size = SupportsIndex | str | Sequence[SupportsIndex | None] | None
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["GeError", "Model", "Summary", "TensorSpec", "__version__", "compile", "load"]
 _SUBMODULES = ("allocator", "error", "es", "ge_global", "graph", "offline_compile", "onnx_backend", "session", "utils")
+_INSPECTION = ("Profile", "profile")
 
 
 def compile(
@@ -104,6 +107,8 @@ if not TYPE_CHECKING:  # or else type checkers would accept any name in this mod
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return importlib.import_module(f"ge.{name}")
+        if name in _INSPECTION:
+            return getattr(importlib.import_module("ge._inspection"), name)
         if name == "DebugOptions":
             return importlib.import_module("gecore.passes").DebugOptions
         raise AttributeError(f"module 'ge' has no attribute {name!r}")

@@ -62,6 +62,14 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--seconds", type=_duration, default=2.0, help="how long to keep running (default: 2)")
     bench.add_argument("--json", action="store_true", help="print JSON")
     _add_run_options(bench)
+
+    profile = add_command("profile", commands.profile, "time each kernel, and hold it against this machine's limits")
+    profile.add_argument("--seconds", type=_duration, default=1.0, help="how long to keep running (default: 1)")
+    profile.add_argument("--top", type=_whole_number(0), default=30, metavar="N", help="rows to show, or 0 for all")
+    profile.add_argument("--group", action="store_true", help="one row for all kernels that do the same work")
+    profile.add_argument("--trace", metavar="TRACE.json", help="write the streams' timeline, for Perfetto")
+    profile.add_argument("--json", action="store_true", help="print JSON, with all kernels")
+    _add_run_options(profile)
     return parser
 
 

@@ -72,6 +72,20 @@ def bench(arguments: Namespace) -> str:
     return json.dumps(figures, indent=2) if arguments.json else display.bench_report(feeds, figures)
 
 
+def profile(arguments: Namespace) -> str:
+    from ge.cli.profile_display import profile_report
+
+    _protect_model(arguments, "trace")
+    model, feeds, is_random = _model_and_inputs(arguments)
+    result = ge.profile(model, feeds, seconds=arguments.seconds)
+    if arguments.trace is not None:
+        result.save_trace(arguments.trace)
+    if arguments.json:
+        shapes = {name: list(array.shape) for name, array in feeds.items()}
+        return json.dumps({"inputs": shapes, "random_inputs": is_random, **result.as_json()}, indent=2)
+    return f"{display.input_report(feeds, is_random)}\n\n{profile_report(result, arguments.top, arguments.group)}"
+
+
 def _milliseconds(model: ge.Model, feeds: Arrays) -> float:
     start = time.perf_counter()
     model.run(feeds)
@@ -120,7 +134,7 @@ def _refuse_compile_options(arguments: Namespace, *more: str) -> None:
             raise GeError(f"'{arguments.model}' is already compiled, so {flag} cannot change it: give the ONNX file")
 
 
-def _protect_model(arguments: Namespace) -> None:
-    paths = arguments.model, arguments.output
-    if arguments.output is not None and all(map(os.path.exists, paths)) and os.path.samefile(*paths):
-        raise GeError(f"writing '{arguments.output}' would destroy the model: choose another name")
+def _protect_model(arguments: Namespace, option: str = "output") -> None:
+    paths = arguments.model, getattr(arguments, option)
+    if paths[1] is not None and all(map(os.path.exists, paths)) and os.path.samefile(*paths):
+        raise GeError(f"writing '{paths[1]}' would destroy the model: choose another name")

@@ -24,7 +24,11 @@ def plain(text: str) -> str:
 
 def run_report(feeds: Mapping[str, Array], is_random: bool, outputs: Mapping[str, Array]) -> str:
     rows = [("output", name, _type(array), _elements(array)) for name, array in outputs.items()]
-    return _table([*_input_rows(feeds, is_random), *rows])
+    return table([*_input_rows(feeds, is_random), *rows])
+
+
+def input_report(feeds: Mapping[str, Array], is_random: bool) -> str:
+    return table(_input_rows(feeds, is_random))
 
 
 def compile_report(path: str, model: Model) -> str:
@@ -34,9 +38,9 @@ def compile_report(path: str, model: Model) -> str:
 def bench_report(feeds: Mapping[str, Array], figures: Mapping[str, Any]) -> str:
     median, fastest, p90, first = (f"{figures[f'{key}_ms']:.4g} ms" for key in ("median", "min", "p90", "first"))
     return (
-        f"{_table(_input_rows(feeds, figures['random_inputs']))}\n"
+        f"{input_report(feeds, figures['random_inputs'])}\n"
         f"median {median}  (fastest {fastest}, 90% within {p90}, first run {first})\n"
-        f"{figures['runs']} runs on {_count(figures['threads'], 'thread')}"
+        f"{figures['runs']} runs on {count_of(figures['threads'], 'thread')}"
     )
 
 
@@ -59,7 +63,7 @@ def inspect_report(model: Model) -> str:
         ("arena", memory),
         ("weights", _bytes(summary.weight_bytes)),
     ]
-    return f"{_table(tensors)}\n\n{_table(facts)}"
+    return f"{table(tensors)}\n\n{table(facts)}"
 
 
 def facts_of(model: Model) -> dict[str, Any]:
@@ -100,10 +104,10 @@ def _input_rows(feeds: Mapping[str, Array], is_random: bool) -> list[tuple[str, 
 def _kernels(model: Model) -> str:
     summary = model.summary
     hosted = f", and in Python: {', '.join(summary.host_operators)}" if summary.host_operators else ""
-    return f"{_count(summary.operators, 'operator')} in {_count(summary.kernels, 'kernel')}{hosted}"
+    return f"{count_of(summary.operators, 'operator')} in {count_of(summary.kernels, 'kernel')}{hosted}"
 
 
-def _count(number: int, noun: str) -> str:
+def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
@@ -124,7 +128,9 @@ def _bytes(count: int) -> str:
     return f"{count} bytes"
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def table(rows: Sequence[Sequence[str]], right: int = 0) -> str:
+    """The first `right` columns are aligned to the right."""
     cells = [list(map(plain, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    aligned = ([*map(str.rjust, row[:right], widths), *map(str.ljust, row[right:], widths[right:])] for row in cells)
+    return "\n".join("  ".join(row).rstrip() for row in aligned)

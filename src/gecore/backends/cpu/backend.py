@@ -53,7 +53,7 @@ def build_image(
         faults=tuple(library.faults),
         weights=library.weights.weights,
         weight_bytes=library.weights.size,
-        info=info,
+        info=info | {"catalogue": library.catalogue.as_json(plans)},
         state_words=state_words(plans[0].states),
         gears=gear_sizes(plans),
         host_calls=tuple(library.host_calls),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gecore.backends.catalogue import Catalogue
 from gecore.backends.cpu.kernels.chain import write_chain
 from gecore.backends.cpu.kernels.contraction import write_contraction
 from gecore.backends.cpu.kernels.frame import Address, Argument, FaultNumber, Frame, WeightAddress
@@ -52,6 +53,7 @@ class Library:
         self.target = target
         self.before_kernel = before_kernel  # as in `DebugOptions`
         self.weights = WeightPool()
+        self.catalogue = Catalogue()
         self.names: dict[Function, str] = {}
         self.faults: dict[str, int] = {}
         self.host_calls: dict[HostCall, int] = {}

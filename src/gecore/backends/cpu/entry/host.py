@@ -46,6 +46,7 @@ class Service(enum.IntEnum):
     INTERRUPTED = 3
     RANDOM = 4
     RUN_STREAMS = 5
+    MARK = 6
     CALL_HOST = 7
 
 

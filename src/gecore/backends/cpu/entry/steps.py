@@ -9,6 +9,7 @@ from gecore.backends.cpu.entry.callbacks import write_callback
 from gecore.backends.cpu.entry.control import write_branch, write_repeat
 from gecore.backends.cpu.entry.forks import write_fork
 from gecore.backends.cpu.entry.host import I64, Host, Service, Word, literal_text
+from gecore.backends.cpu.entry.marks import mark_callback, mark_kernel
 from gecore.backends.cpu.kernels.frame import Address, Argument, FaultAddress, FaultNumber, WeightAddress
 from gecore.backends.cpu.language.vector import Ptr, Val
 from gecore.backends.cpu.library import Call
@@ -27,7 +28,8 @@ def write_steps(host: Host, steps: Iterable[Step]) -> None:
     for step in steps:
         match step:
             case Launch():
-                _launch(host, host.library.call(step.kernel))
+                _launch(host, call := host.library.call(step.kernel))
+                mark_kernel(host, step, call)
             case Requirement():
                 _check(host, step)
             case Reserve():
@@ -41,6 +43,7 @@ def write_steps(host: Host, steps: Iterable[Step]) -> None:
                 host.e.store(host.address(step.target.buffer, step.target.offset), bits)
             case Callback():
                 write_callback(host, step)
+                mark_callback(host, step)
             case Branch():
                 write_branch(host, step, write_steps)
             case Repeat():

@@ -1,0 +1,33 @@
+"""Telling a trace that a kernel has ended. A run that is not traced only tests one pointer for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gecore.backends.cpu.entry.host import Host, Service
+from gecore.backends.cpu.kernels.frame import WeightAddress
+from gecore.backends.cpu.library import Call
+from gecore.ir.symbolic import Symbol
+from gecore.planning.plan import Callback, Launch
+
+
+def mark_kernel(host: Host, step: Launch, call: Call) -> None:
+    """List a launch in the catalogue, and write the code that follows it."""
+    packed = sum(argument.size for argument in call.arguments if isinstance(argument, WeightAddress))
+    _write_mark(host, *host.library.catalogue.add_kernel(step, call.function, call.chunks, packed))
+
+
+def mark_callback(host: Host, step: Callback) -> None:
+    """The same for a host operator."""
+    entry = {"kind": "host operator", "steps": [step.call.operator]}
+    _write_mark(host, host.library.catalogue.add(step, [step.call.node], entry))
+
+
+def _write_mark(host: Host, number: int, symbols: Sequence[Symbol] = ()) -> None:
+    """Report the end of a step of the catalogue, after those of its symbols that the trace has not seen."""
+    e, mark = host.e, host.service(Service.MARK)
+    unseen = [symbol for symbol in symbols if e.first_time(host.symbols[symbol])]
+    with e.when(~e.is_null(mark), likely=False):
+        for symbol in unseen:
+            e.call(mark, [host.call, -2 - host.library.catalogue.symbols[symbol], host.symbols[symbol]])
+        e.call(mark, [host.call, number, 0])
