@@ -18,7 +18,9 @@ from gecore.ir.dtypes import DType
 from gecore.runtime.image import Image, TensorSpec
 from gecore.runtime.model import Model
 
-_TRIAL_SECONDS, _TRIALS = 0.002, 12  # the best of many short trials escapes other processes
+# The best of many short trials escapes other processes, and other machines on the same cores.
+_TRIAL_SECONDS, _FEWEST_TRIALS = 0.0006, 5
+_ARITHMETIC_SECONDS, _MEMORY_SECONDS = 0.4, 0.04
 _PAGE = 4096
 # One core keeps more lines in flight from several places than from one.
 _READ_STREAMS, _READ_AHEAD, _LINE = 4, 1024, 64
@@ -48,7 +50,9 @@ class Limits:
         """The peak for multiply-adds of a type, as NumPy names it."""
         if operands not in self.arithmetic:
             kernel, products = _arithmetic_kernel(self.target, operands)
-            self.arithmetic[operands] = 2 * products * self.threads / self._turn_seconds(self._model(kernel), 0)
+            self.arithmetic[operands] = (
+                2 * products * self.threads / self._turn_seconds(self._model(kernel), 0, _ARITHMETIC_SECONDS)
+            )
         return self.arithmetic[operands]
 
     def bytes_per_second(self, working_set: int) -> float:
@@ -56,14 +60,14 @@ class Limits:
         size = min(max(working_set, _SMALLEST * self.threads), _LARGEST)
         if size not in self.memory:
             each = max(size // self.threads // _PAGE, 1) * _PAGE
-            self.memory[size] = each * self.threads / self._turn_seconds(self._reader, each)
+            self.memory[size] = each * self.threads / self._turn_seconds(self._reader, each, _MEMORY_SECONDS)
         return self.memory[size]
 
     @functools.cached_property
     def _reader(self) -> Model:
         return self._model(_reading_kernel(self.target))
 
-    def _turn_seconds(self, model: Model, bytes_each: int) -> float:
+    def _turn_seconds(self, model: Model, bytes_each: int, duration: float) -> float:
         def seconds(turns: int, fill: bool = False) -> float:
             request = [np.array([turns, bytes_each, fill], np.int64)]
             start = time.perf_counter()
@@ -74,7 +78,8 @@ class Limits:
         turns = 1
         while (first := min(seconds(turns), seconds(turns))) < _TRIAL_SECONDS / 2:
             turns *= 4 if first < _TRIAL_SECONDS / 8 else 2
-        return min(first, *(seconds(turns) for _ in range(_TRIALS))) / turns
+        trials = max(int(duration / first), _FEWEST_TRIALS)
+        return min(seconds(turns) for _ in range(trials)) / turns
 
     def _model(self, kernel: Function) -> Model:
         """Runs one chunk on each thread. Its arguments are the request's three words, and memory for all threads."""

@@ -11,6 +11,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,8 +120,8 @@ class Profile:
 
 def joined_names(names: list[str]) -> str:
     """The names in a row, with the path that all share written once."""
-    shared = os.path.commonprefix(names)
-    shared = shared[: shared.rfind("/") + 1] if len(names) > 1 else ""
+    folders = zip(*(name.split("/")[:-1] for name in names)) if len(names) > 1 else ()
+    shared = "".join(f"{same[0]}/" for same in takewhile(lambda level: len(set(level)) == 1, folders))
     rest = ", ".join(name.removeprefix(shared) for name in names)
     return f"{shared}{{{rest}}}" if len(shared) > 1 else ", ".join(names)
 
