@@ -29,7 +29,8 @@ typedef struct ge_call {
     const ge_services *services;
     const uint8_t *weights; /* aligned to 4096 bytes */
     const ge_input *inputs;
-    /* Zero on entry. A kernel on any thread may write 1 + the index of a fault message, then up to three values. */
+    /* Zero on entry. A kernel on any thread may put 1 + the index of a fault message in place of the zero, by
+     * compare-and-swap. The one that succeeds then writes up to three values. */
     int64_t fault[4];
     /* Written by the entry on success: arena, live peak and unshared bytes at this call's shapes. */
     int64_t memory[3];
@@ -57,15 +58,16 @@ typedef struct {
 } ge_host_tensor;
 
 typedef struct ge_host_request {
-    int64_t number; /* of the call, in the file's list */
+    int64_t number;                      /* of the call, in the file's list */
     int64_t operand_count, result_count; /* so many `ge_host_tensor`s follow */
 } ge_host_request;
 
 /* Scratch and regions are aligned to GE_ALIGNMENT, outputs only to their element size. After a failure the entry
  * returns non-zero. */
 struct ge_services {
-    /* Runs chunks 0..chunks-1 and returns 0 when all are done. Each thread has its own scratch, whose first
-     * word, if it has one, is zero when the thread starts on this launch: so a kernel can tell what it has there. */
+    /* Runs chunks 0..chunks-1 and returns 0 when all are done; or, if the call is interrupted, runs none. Each thread
+     * has its own scratch, whose first word, if it has one, is zero when the thread starts on this launch: so a kernel
+     * can tell what it has there. */
     int64_t (*launch)(ge_call *, ge_kernel, const int64_t *args, int64_t chunks, int64_t scratch_bytes);
     /* Region 0 is the main arena; the others serve sizes that depend on data. A region is kept between calls. It
      * loses its contents when it grows, and the others stay where they are. NULL on failure. */
@@ -89,7 +91,8 @@ struct ge_services {
     int64_t (*call_host)(ge_call *, ge_host_request *);
 };
 
-/* Returns 0 on success. Otherwise fault[0] is set or a service has failed. */
+/* Returns 0 on success. Otherwise fault[0] is set or a service has failed. The entry, kernels and segments start in
+ * the standard floating-point mode, and one that changes it puts it back. */
 typedef int64_t (*ge_entry)(ge_call *);
 
 #endif

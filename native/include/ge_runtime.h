@@ -95,8 +95,8 @@ typedef struct {
 struct ge_call;
 struct ge_host_request;
 
-/* The first three are ways to stop a model's loops, or the wait for a turn. A model without loops, once started,
- * always runs to its end. */
+/* The first three are ways to stop a run, between two kernels or two turns of a loop, or while it waits for the
+ * model's state. */
 typedef struct {
     double timeout_seconds;          /* 0: none */
     bool (*should_stop)(void *user); /* if set, asked about 20 times a second, on the calling thread */
@@ -113,6 +113,9 @@ typedef struct ge_model ge_model;
 ge_status ge_model_open(const char *path, int threads, ge_model **model, ge_error *error);
 /* The same for an open file, which the caller may then close. `label` names it in messages. */
 ge_status ge_model_open_fd(int fd, const char *label, int threads, ge_model **model, ge_error *error);
+/* The same for a file's bytes, which it copies. */
+ge_status ge_model_open_bytes(const void *data, size_t bytes, const char *label, int threads, ge_model **model,
+                              ge_error *error);
 /* No run may be in flight. Outputs stay valid. */
 void ge_model_close(ge_model *model);
 
@@ -124,7 +127,8 @@ ge_status ge_model_check_self_contained(const ge_model *model, ge_error *error);
 /* Arena, live peak and unshared bytes of the last successful run; false before the first. */
 bool ge_model_last_memory(const ge_model *model, int64_t memory[3]);
 
-/* `options` may be NULL. After a failure there is nothing to free, and the model stays usable. */
+/* `options` may be NULL. After a failure there is nothing to free, and the model stays usable. The thread's
+ * floating-point mode and flags neither affect the run nor are changed by it. */
 ge_status ge_model_run(ge_model *model, const ge_tensor *inputs, int64_t input_count, ge_tensor *outputs,
                        int64_t output_count, const ge_run_options *options, ge_error *error);
 void ge_output_free(void *data);

@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include <memory>
 #include <vector>
 
+#include "dlpack.h"
 #include "ge_abi.h"
 #include "ge_runtime.h"
 #include "host_calls.h"
@@ -34,7 +36,7 @@ nb::object decode(const char *text) { return checked(PyUnicode_DecodeUTF8(text, 
 
 void raise_unless_ok(ge_status status, const ge_error &error) {
     if (status == GE_OK) return;
-    if (!PyErr_Occurred()) {  // the exception of a host function or of a signal handler stands
+    if (!PyErr_Occurred()) { // the exception of a host function or of a signal handler stands
         nb::object type = nb::module_::import_("gecore.errors").attr("GeError");
         PyErr_SetObject(type.ptr(), decode(error.message).ptr());
     }
@@ -48,6 +50,8 @@ public:
 
     // Runs Python's signal handlers, and returns whether one raised.
     static bool poll_signals(void *self) {
+        if (syscall(SYS_gettid) != getpid())
+            return false; // they run only on the main thread: spare the others the lock
         auto *gil = static_cast<ReleasedGil *>(self);
         gil->acquire();
         bool raised = PyErr_CheckSignals() != 0;
@@ -96,7 +100,10 @@ private:
 // that no array has taken over.
 struct Call {
     Call(size_t input_count, size_t output_count)
-        : inputs(input_count), outputs(output_count), held(input_count), destinations(output_count),
+        : inputs(input_count),
+          outputs(output_count),
+          held(input_count),
+          destinations(output_count),
           output_count(output_count) {
         for (size_t i = 0; i < input_count; i++) inputs[i].data = nullptr;
         for (size_t i = 0; i < output_count; i++) outputs[i].data = destinations[i] = nullptr;
@@ -159,7 +166,7 @@ nb::object take_as_array(ge_tensor &tensor, const Port &port) {
     void *data = tensor.data;
     nb::object owner = checked(PyCapsule_New(data, nullptr, free_output));
     tensor.data = nullptr;
-    port.dtype.inc_ref();  // the array steals a reference
+    port.dtype.inc_ref(); // the array steals a reference
     nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, port.descr(), static_cast<int>(tensor.rank),
                                                     tensor.shape, nullptr, data, NPY_ARRAY_CARRAY, nullptr));
     if (PyArray_SetBaseObject(reinterpret_cast<PyArrayObject *>(array.ptr()), owner.release().ptr()) != 0)
@@ -297,6 +304,14 @@ Model *open_descriptor(int fd, const char *label, int threads) {
         [&](ge_model **model, ge_error *error) { return ge_model_open_fd(fd, label, threads, model, error); });
 }
 
+Model *open_bytes(nb::bytes data, const char *label, int threads) {
+    const void *start = data.data();
+    size_t bytes = data.size();
+    return Model::create([&](ge_model **model, ge_error *error) {
+        return ge_model_open_bytes(start, bytes, label, threads, model, error);
+    });
+}
+
 void check_runnable(const Model &model) {
     ge_error error;
     raise_unless_ok(ge_model_check_runnable(model.get(), &error), error);
@@ -313,7 +328,8 @@ void trace(const Model &model, nb::handle events) {
     if (events.is_none()) return ge_model_trace(model.get(), nullptr, 0);
     auto *array = reinterpret_cast<PyArrayObject *>(events.ptr());
     if (!PyArray_Check(events.ptr()) || PyArray_TYPE(array) != NPY_INT64 || !PyArray_ISCARRAY(array) ||
-        PyArray_NDIM(array) != 3 || PyArray_DIM(array, 0) != ge_model_threads(model.get()) || PyArray_DIM(array, 2) != 2)
+        PyArray_NDIM(array) != 3 || PyArray_DIM(array, 0) != ge_model_threads(model.get()) ||
+        PyArray_DIM(array, 2) != 2)
         throw nb::type_error("a trace is a dense int64 array of shape [threads, capacity, 2]");
     ge_model_trace(model.get(), static_cast<ge_trace_event *>(PyArray_DATA(array)), PyArray_DIM(array, 1));
 }
@@ -339,11 +355,11 @@ std::optional<int64_t> dtype_code(const char *name) {
     return dtype ? std::optional(dtype->code) : std::nullopt;
 }
 
-}  // namespace
+} // namespace
 
 NB_MODULE(_native, module) {
     if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
-    nb::set_leak_warnings(false);  // a daemon thread may rightly hold a model at exit
+    nb::set_leak_warnings(false); // a daemon thread may rightly hold a model at exit
 
     module.attr("ABI_VERSION") = GE_ABI_VERSION;
     module.attr("MAX_RANK") = GE_MAX_RANK;
@@ -354,6 +370,8 @@ NB_MODULE(_native, module) {
     module.def("dtype_code", dtype_code);
     module.def("open_path", open_path);
     module.def("open_descriptor", open_descriptor);
+    module.def("open_bytes", open_bytes);
+    module.def("view_dlpack", view_dlpack);
 
     nb::class_<Model>(module, "Model", nb::type_slots(MODEL_SLOTS))
         .def("run", &Model::run, "feeds"_a.none(), "timeout"_a.none(), "out"_a.none() = nb::none(),

@@ -70,9 +70,12 @@ static bool launch_outermost(ge_context *context, ge_job job) {
     return true;
 }
 
+static int64_t interrupted(ge_call *call);
+
 static int64_t launch(ge_call *call, ge_kernel kernel, const int64_t *args, int64_t chunks, int64_t scratch_bytes) {
     if (chunks <= 0) return 0;
     ge_context *context = ge_context_of(call);
+    if (!context->in_launch && interrupted(call)) return 1;
     ge_job job = {kernel, args, chunks, NULL, ge_round_up((size_t)scratch_bytes, GE_LINE_PAIR)};
     if (scratch_bytes >= 0 && (context->in_launch ? launch_nested(context, job) : launch_outermost(context, job)))
         return 0;
@@ -157,7 +160,10 @@ void ge_context_poll(ge_context *context) {
     if (context->next_poll == 0) context->next_poll = now + GE_POLL_SECONDS;
     if (now < context->next_poll || atomic_load(&context->failure) != GE_OK) return;
     context->next_poll = now + GE_POLL_SECONDS;
-    if (context->options.should_stop(context->options.user) && is_first_failure(context, GE_INTERRUPTED))
+    ge_float_mode_restore(context->callers_mode);
+    bool stop = context->options.should_stop(context->options.user);
+    context->callers_mode = ge_float_mode_standardise();
+    if (stop && is_first_failure(context, GE_INTERRUPTED))
         ge_fail(context->error, GE_INTERRUPTED, "the run was stopped");
 }
 
@@ -185,7 +191,10 @@ static uint64_t random_bits(ge_call *call) {
 static int64_t call_host(ge_call *call, ge_host_request *request) {
     ge_context *context = ge_context_of(call);
     if (interrupted(call)) return 1;
-    if (context->options.call_host && context->options.call_host(context->options.user, call, request)) return 0;
+    ge_float_mode_restore(context->callers_mode);
+    bool succeeded = context->options.call_host && context->options.call_host(context->options.user, call, request);
+    context->callers_mode = ge_float_mode_standardise();
+    if (succeeded) return 0;
     if (is_first_failure(context, GE_FAULT)) ge_fail(context->error, GE_FAULT, "a host operator failed");
     return 1;
 }

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "float_mode.h"
 #include "model.h"
 #include "trace.h"
 
@@ -23,6 +24,7 @@ typedef struct {
     _Atomic ge_status failure; /* of the first service that failed, which also wrote `error` */
     ge_run_options options;
     pthread_t caller;
+    ge_float_mode callers_mode; /* which is back in force while any code of the caller's runs */
     double deadline, next_poll;
     ge_trace trace;
 

@@ -14,6 +14,7 @@
 #include "error.h"
 
 #define FORMAT_ND 2
+#define MAX_STATE_WORDS (1 << 20) /* a state takes one for each axis and four more */
 
 /* Reads a table of words and strings. After a failure it yields zeros and empty strings, so one check at the end
  * is enough. */
@@ -92,7 +93,8 @@ typedef struct {
 static bool can_run(const target *wanted, const char *label, ge_error *refusal) {
     if (wanted->abi_version > GE_ABI_VERSION) {
         ge_fail(refusal, GE_UNSUPPORTED,
-                "%s needs runtime ABI version %" PRId64 ", but this runtime has version %d. "
+                "%s needs runtime ABI version %" PRId64
+                ", but this runtime has version %d. "
                 "Upgrade graph-engine, or compile the model again",
                 label, wanted->abi_version, GE_ABI_VERSION);
         return false;
@@ -184,18 +186,15 @@ static bool read_tables(ge_model *model, uint32_t variant) {
     if (state_section) {
         reader state = open_table(file, state_section);
         description->state_words = read_word(&state);
-        if (!require(&state, description->state_words >= 0)) return false;
+        if (!require(&state, (uint64_t)description->state_words <= MAX_STATE_WORDS)) return false;
     }
     return !signature.failed && !faults.failed && !info.failed &&
            read_gears(file, ge_file_find(file, GE_SECTION_GEARS, variant), description) &&
            read_formats(file, ge_file_find(file, GE_SECTION_FORMATS, variant), description);
 }
 
-static ge_status load(ge_model *model, int fd, const char *label, ge_error *error) {
+static ge_status load(ge_model *model, const char *label, ge_error *error) {
     ge_file *file = &model->file;
-    ge_status status = ge_file_open(file, fd, label, error);
-    if (status != GE_OK) return status;
-
     target chosen = {0};
     bool runnable;
     if (!choose_target(model, label, &chosen, &runnable) || !read_tables(model, chosen.variant))
@@ -228,19 +227,38 @@ static ge_status load(ge_model *model, int fd, const char *label, ge_error *erro
     return GE_OK;
 }
 
-ge_status ge_model_open_fd(int fd, const char *label, int threads, ge_model **opened, ge_error *error) {
+/* Takes over the file, which has been opened with this `status`. */
+static ge_status make_model(ge_file file, ge_status status, const char *label, int threads, ge_model **opened,
+                            ge_error *error) {
     *opened = NULL;
-    if (threads < 0) return ge_fail(error, GE_BAD_ARGUMENT, "the number of threads cannot be %d", threads);
-    ge_model *model = calloc(1, sizeof *model);
-    if (!model) return ge_fail(error, GE_NO_MEMORY, "out of memory while loading %s", label);
+    if (threads < 0) status = ge_fail(error, GE_BAD_ARGUMENT, "the number of threads cannot be %d", threads);
+    ge_model *model = status == GE_OK ? calloc(1, sizeof *model) : NULL;
+    if (!model) {
+        ge_file_close(&file);
+        return status != GE_OK ? status : ge_fail(error, GE_NO_MEMORY, "out of memory while loading %s", label);
+    }
+    model->file = file;
     if (threads == 0) threads = ge_available_cpus();
     model->threads = threads < GE_MAX_THREADS ? threads : GE_MAX_THREADS;
-    ge_status status = load(model, fd, label, error);
+    status = load(model, label, error);
     if (status == GE_OK)
         *opened = model;
     else
         ge_model_close(model);
     return status;
+}
+
+ge_status ge_model_open_fd(int fd, const char *label, int threads, ge_model **opened, ge_error *error) {
+    ge_file file;
+    ge_status status = ge_file_open(&file, fd, label, error);
+    return make_model(file, status, label, threads, opened, error);
+}
+
+ge_status ge_model_open_bytes(const void *data, size_t bytes, const char *label, int threads, ge_model **opened,
+                              ge_error *error) {
+    ge_file file;
+    ge_status status = ge_file_copy(&file, data, bytes, label, error);
+    return make_model(file, status, label, threads, opened, error);
 }
 
 ge_status ge_model_open(const char *path, int threads, ge_model **opened, ge_error *error) {

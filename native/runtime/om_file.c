@@ -69,7 +69,8 @@ static ge_status check_header(const file_header *header, size_t bytes, const cha
         return ge_fail_damaged(error, label, "its header does not match its checksum");
     if (header->format_version != GE_FORMAT_VERSION)
         return ge_fail(error, GE_UNSUPPORTED,
-                       "%s has format version %" PRIu32 ", but this runtime reads version %d. "
+                       "%s has format version %" PRIu32
+                       ", but this runtime reads version %d. "
                        "Upgrade graph-engine, or compile the model again",
                        label, header->format_version, GE_FORMAT_VERSION);
     if (bytes < header->file_bytes)
@@ -103,17 +104,14 @@ static void cache_in_huge_pages(const ge_file *file) {
 }
 
 /* Reads the file rather than its mapping, where a failing disk would be a signal and not an error. */
-static ge_status check_body(const file_header *header, int fd, const char *label, ge_error *error) {
+static ge_status sum_body(int fd, uint32_t *checksum, const char *label, ge_error *error) {
     void *buffer = malloc(READ_BUFFER_BYTES);
     if (!buffer) return ge_fail(error, GE_NO_MEMORY, "out of memory while reading %s", label);
-    uint32_t checksum = 0;
     ssize_t got;
-    for (size_t at = sizeof *header; (got = read_at(fd, buffer, READ_BUFFER_BYTES, at)) > 0; at += (size_t)got)
-        checksum = ge_crc32c(checksum, buffer, (size_t)got);
+    for (size_t at = sizeof(file_header); (got = read_at(fd, buffer, READ_BUFFER_BYTES, at)) > 0; at += (size_t)got)
+        *checksum = ge_crc32c(*checksum, buffer, (size_t)got);
     ge_status status = got < 0 ? fail_to_read(error, label) : GE_OK;
     free(buffer);
-    if (status == GE_OK && checksum != header->body_checksum)
-        return ge_fail_damaged(error, label, "its contents do not match their checksum");
     return status;
 }
 
@@ -121,6 +119,18 @@ static bool is_well_placed(const ge_section *section, size_t file_bytes) {
     bool is_block = section->kind == GE_SECTION_CODE || section->kind == GE_SECTION_WEIGHTS;
     return section->offset <= file_bytes && section->bytes <= file_bytes - section->offset &&
            section->offset % (is_block ? BLOCK_ALIGNMENT : TABLE_ALIGNMENT) == 0;
+}
+
+static ge_status check_body(ge_file *file, const file_header *header, uint32_t checksum, const char *label,
+                            ge_error *error) {
+    if (checksum != header->body_checksum)
+        return ge_fail_damaged(error, label, "its contents do not match their checksum");
+    file->sections = (const ge_section *)(file->data + sizeof *header);
+    file->section_count = header->section_count;
+    for (uint32_t i = 0; i < file->section_count; i++)
+        if (!is_well_placed(&file->sections[i], file->bytes))
+            return ge_fail_damaged(error, label, "a section is misaligned or lies outside the file");
+    return GE_OK;
 }
 
 ge_status ge_file_open(ge_file *file, int fd, const char *label, ge_error *error) {
@@ -139,15 +149,25 @@ ge_status ge_file_open(ge_file *file, int fd, const char *label, ge_error *error
     if (!map_whole_file(file, fd, bytes))
         return ge_fail(error, GE_NO_MEMORY, "cannot map %s into memory: %s", label, strerror(errno));
     cache_in_huge_pages(file);
-    status = check_body(&header, fd, label, error);
+    uint32_t checksum = 0;
+    status = sum_body(fd, &checksum, label, error);
+    return status == GE_OK ? check_body(file, &header, checksum, label, error) : status;
+}
+
+ge_status ge_file_copy(ge_file *file, const void *data, size_t bytes, const char *label, ge_error *error) {
+    *file = (ge_file){0};
+    file_header header = {0};
+    if (bytes) memcpy(&header, data, bytes < sizeof header ? bytes : sizeof header);
+    ge_status status = check_header(&header, bytes, label, error);
     if (status != GE_OK) return status;
 
-    file->sections = (const ge_section *)(file->data + sizeof header);
-    file->section_count = header.section_count;
-    for (uint32_t i = 0; i < file->section_count; i++)
-        if (!is_well_placed(&file->sections[i], bytes))
-            return ge_fail_damaged(error, label, "a section is misaligned or lies outside the file");
-    return GE_OK;
+    file->data = ge_map_aligned(bytes, PROT_READ | PROT_WRITE);
+    file->bytes = bytes;
+    if (!file->data) return ge_fail(error, GE_NO_MEMORY, "cannot hold %s in memory: %s", label, strerror(errno));
+    if (bytes > GE_HUGE_PAGE) madvise(file->data, bytes, MADV_HUGEPAGE);
+    memcpy(file->data, data, bytes);
+    mprotect(file->data, bytes, PROT_READ);
+    return check_body(file, &header, ge_crc32c(0, file->data + sizeof header, bytes - sizeof header), label, error);
 }
 
 void ge_file_close(ge_file *file) {

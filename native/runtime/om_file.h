@@ -35,6 +35,8 @@ typedef struct {
 
 /* Checks and maps the file. Call ge_file_close whether or not this succeeds. */
 ge_status ge_file_open(ge_file *, int fd, const char *label, ge_error *);
+/* The same for a copy of a file's bytes. */
+ge_status ge_file_copy(ge_file *, const void *data, size_t bytes, const char *label, ge_error *);
 void ge_file_close(ge_file *);
 
 /* The variant's own section of that kind, or else the shared one, or else NULL. */

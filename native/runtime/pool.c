@@ -18,6 +18,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "float_mode.h"
 #include "ge_runtime.h"
 #include "memory.h"
 
@@ -57,7 +58,7 @@ static struct {
     int workers;
     uint64_t job_number;
     uint64_t steps_awaited;
-    alignas(GE_LINE_PAIR) _Atomic uint64_t steps_finished; /* by workers, over all jobs */
+    alignas(GE_LINE_PAIR) _Atomic uint64_t steps_finished;                               /* by workers, over all jobs */
     alignas(GE_LINE_PAIR) _Atomic uint32_t sleepers[GE_MAX_THREADS / WORKERS_PER_FUTEX]; /* a bit for each worker */
     mailbox mailboxes[GE_MAX_THREADS];
 } pool;
@@ -158,6 +159,7 @@ static void *work(void *index) {
     int self = thread_index = (int)(intptr_t)index;
     mailbox *own = &pool.mailboxes[self];
     pthread_setname_np(pthread_self(), "ge-worker");
+    ge_float_mode_standardise();
     for (uint64_t last_job = 0;;) {
         if (!spin_for_mail(self, last_job)) sleep_for_mail(self, last_job);
         last_job = atomic_load_explicit(&own->job_number, memory_order_acquire);

@@ -47,8 +47,8 @@ static ge_status check_shape(const role *role, const ge_tensor_spec *spec, const
         const ge_axis *axis = &spec->axes[a];
         int64_t size = tensor->shape[a];
         if (size >= axis->lowest && (axis->highest < 0 || size <= axis->highest)) continue;
-        ge_fail(error, GE_BAD_ARGUMENT, "%s '%s' has size %" PRId64 " on axis %" PRId64 ", which must be ",
-                role->noun, spec->name, size, a);
+        ge_fail(error, GE_BAD_ARGUMENT, "%s '%s' has size %" PRId64 " on axis %" PRId64 ", which must be ", role->noun,
+                spec->name, size, a);
         if (axis->highest < 0)
             ge_error_append(error, "at least %" PRId64, axis->lowest);
         else if (axis->highest == axis->lowest)
@@ -116,7 +116,9 @@ static ge_status bind_output(ge_context *context, int64_t index, ge_error *error
 static ge_status call_entry(ge_context *context, ge_error *error) {
     const ge_model *model = context->model;
     ge_trace_resume(&context->call);
+    context->callers_mode = ge_float_mode_standardise();
     int64_t result = model->entry(&context->call);
+    ge_float_mode_restore(context->callers_mode);
     const int64_t *fault = context->call.fault;
     /* A fault comes first: sizes computed after one may be nonsense, and so fail a service. */
     if (fault[0] >= 1 && fault[0] <= model->fault_count) {

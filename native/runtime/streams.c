@@ -88,6 +88,7 @@ static int64_t run_in_order(ge_call *call, const ge_segment *segments, int64_t c
 
 int64_t ge_run_streams(ge_call *call, const ge_segment *segments, int64_t count, int64_t streams, int64_t *shared) {
     ge_context *context = ge_context_of(call);
+    if (!context->in_launch && call->services->interrupted(call)) return 1;
     int threads = streams < context->model->threads ? (int)streams : context->model->threads;
     if (threads <= 1 || context->in_launch || count > GE_MAX_SEGMENTS)
         return run_in_order(call, segments, count, shared);

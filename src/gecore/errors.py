@@ -1,6 +1,5 @@
 """The one exception that users' mistakes raise."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 
 
@@ -22,6 +21,8 @@ class GeError(RuntimeError):
 
 def nearest(name: str, known: Iterable[str], prefix: str = "") -> str:
     """The end of a message about an unknown name."""
+    import difflib  # kept out of the time that loading takes
+
     folded = {each.lower(): each for each in known}
     found = difflib.get_close_matches(name.lower(), folded, 1, 0.5)
     return f": did you mean '{prefix}{folded[found[0]]}'?" if found else ""

@@ -82,7 +82,7 @@ def test_outputs_may_interleave_but_not_overlap(pair):
         (np.zeros((4, 3), np.float32), "output 'y' has size 3 on axis 1, which must be 4"),
         (np.zeros((5, 4), np.float32), "output 'y' has shape [3, 4] for these inputs, but the array for it has shape"),
         (np.zeros((2, 8), np.float32)[:, ::2], "the array for it has shape [2, 4]"),
-        ([[0.0]], "output 'y' can be written only into a NumPy array, not a list"),
+        ([[0.0]], "output 'y' can be written only into a NumPy array, a DLPack tensor or a buffer, not a list"),
         ([None, None], "the model has 1 output, but `out` has 2"),
         ({"yy": None}, "no output 'yy'. Did you mean 'y'? Its outputs are 'y'"),
     ],

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gecore.errors import GeError
-from gecore.runtime.feeds import check_names
+from gecore.runtime.exchange import as_destination
+from gecore.runtime.feeds import check_names, listed
 from gecore.runtime.image import TensorSpec
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def _in_order(out: object, specs: Sequence[TensorSpec]) -> Sequence[object]:
     if isinstance(out, Mapping):
         check_names(out, specs, "output")
         return [out.get(spec.name) for spec in specs]
-    values = out if isinstance(out, Sequence) and not isinstance(out, str | bytes | bytearray | memoryview) else [out]
+    values = listed(out)
     if len(values) != len(specs):
         raise GeError(
             f"the model has {len(specs)} output{'s' * (len(specs) != 1)}, but `out` has {len(values)}. "
@@ -60,11 +61,14 @@ def _in_order(out: object, specs: Sequence[TensorSpec]) -> Sequence[object]:
     return values
 
 
-def _checked(value: object, spec: TensorSpec) -> npt.NDArray[Any] | None:
-    if value is None:
+def _checked(given: object, spec: TensorSpec) -> npt.NDArray[Any] | None:
+    if given is None:
         return None
-    if not isinstance(value, np.ndarray):
-        raise GeError(f"output '{spec.name}' can be written only into a NumPy array, not a {type(value).__name__}")
+    if (value := as_destination(given, f"the array for output '{spec.name}'")) is None:
+        raise GeError(
+            f"output '{spec.name}' can be written only into a NumPy array, a DLPack tensor or a buffer, "
+            f"not a {type(given).__name__}"
+        )
     if value.dtype != spec.dtype and value.dtype.name != spec.dtype.name:  # the name ignores byte order
         raise GeError(f"the array for output '{spec.name}' must be {spec.dtype}, not {value.dtype.name}")
     if not value.flags.writeable:

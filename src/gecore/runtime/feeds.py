@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gecore.errors import GeError
+from gecore.runtime.exchange import as_array, has_buffer
 from gecore.runtime.image import TensorSpec
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def check_names(given: Iterable[object], specs: Sequence[TensorSpec], role: str)
 def by_name(feeds: object, required: Sequence[TensorSpec]) -> Mapping[Any, object]:
     if isinstance(feeds, Mapping):
         return feeds
-    values = feeds if isinstance(feeds, Sequence) and not isinstance(feeds, str | bytes | memoryview) else [feeds]
+    values = listed(feeds)
     names = [spec.name for spec in required]
     if len(values) != len(names):
         raise GeError(
@@ -43,6 +44,11 @@ def by_name(feeds: object, required: Sequence[TensorSpec]) -> Mapping[Any, objec
             "Pass a list with one array for each input, or a dict from names to arrays"
         )
     return dict(zip(names, values))
+
+
+def listed(given: object) -> Sequence[object]:
+    """Several arrays as they are, and a single one in a list."""
+    return given if isinstance(given, Sequence) and not isinstance(given, str) and not has_buffer(given) else [given]
 
 
 def _suggestion(name: object, names: Sequence[str]) -> str:
@@ -61,10 +67,7 @@ def _shape(spec: TensorSpec) -> str:
 
 
 def _dense(value: object, spec: TensorSpec) -> npt.NDArray[Any]:
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise GeError(f"input '{spec.name}' is not an array: {error}") from error
+    array = as_array(value, f"input '{spec.name}'")
     if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
         array = _convert_numbers(value, array, spec)
     elif array.dtype.kind in "OSU":

@@ -6,6 +6,7 @@ to the first answer.
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,8 +55,8 @@ class Model:
     A model with state (`has_state`) keeps tensors from run to run, so its runs take turns.
     """
 
-    def __init__(self, native: _native.Model) -> None:
-        self._native = native
+    def __init__(self, native: _native.Model, threads_asked: int | None = None) -> None:
+        self._native, self._threads_asked = native, threads_asked
         self._all_inputs = [TensorSpec(*fields) for fields in native.inputs]
         self.inputs = [spec for spec in self._all_inputs if not spec.optional]
         self.optional_inputs = [spec for spec in self._all_inputs if spec.optional]
@@ -76,18 +77,18 @@ class Model:
         """A model for another machine can be inspected and saved, and fails only when it is run."""
         from gecore.runtime.writer import write_image
 
-        return cls(_open_in_memory(lambda file: write_image(image, file), "the model", _thread_count(threads)))
+        return cls(_open_in_memory(partial(write_image, image), "the model", thread_count(threads)), threads)
 
     def run(self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None) -> list[Array]:
         """Runs one inference, and returns arrays that the caller owns.
 
         `feeds` maps names to arrays, or lists them in the order of `inputs`, or is the only input's array.
-        `timeout`, in seconds, stops a model's loops, as Ctrl-C does.
+        `timeout`, in seconds, stops the run after the kernel in progress, as Ctrl-C does.
         `out` gives arrays to write outputs into, in the same three forms; they are then the ones returned. An output
         that is left out, or None, gets a new array. After a failed run their contents are undefined.
         """
-        if timeout is not None and not timeout > 0:
-            raise GeError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        if timeout is not None:
+            timeout = _seconds(timeout)
         if self.has_state:
             self._wait_for_submitted(timeout)
         if self._host is not None:
@@ -141,6 +142,10 @@ class Model:
         with replace_atomically(path) as file:
             write_in_huge_pages(memoryview(self._native), file)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is what `save` and `load` would give, so its state starts afresh."""
+        return open_for_inspection, (bytes(self._native), self._threads_asked)
+
     @cached_property
     def info(self) -> dict[str, Any]:
         """What the compiler recorded about the model."""
@@ -157,13 +162,17 @@ class Model:
     @property
     def summary(self) -> Summary:
         info = self.info
-        arena, live_peak, unshared = info.get("memory") or self._native.last_memory() or (None, None, None)
+        match info.get("memory") or self._native.last_memory() or (None, None, None), info.get("host_operators", []):
+            case [int() | None as arena, int() | None as live_peak, int() | None as unshared], list(names):
+                pass
+            case _:
+                raise GeError("the model is damaged: its description is malformed. Compile it again")
         return Summary(
             operators=info.get("operators", 0),
             kernels=info.get("kernels", 0),
             streams=info.get("streams", 1),
             events=info.get("events", 0),
-            host_operators=list(info.get("host_operators", ())),
+            host_operators=list(names),
             arena_bytes=arena,
             live_peak_bytes=live_peak,
             unshared_bytes=unshared,
@@ -180,20 +189,26 @@ def load(source: Source, threads: int | None = None) -> Model:
     By default it runs on as many threads as affinity and the cgroup allow. The file holds machine code: load only
     one that you would trust as a shared library.
     """
-    native = _open(source, _thread_count(threads))
+    native = _open(source, thread_count(threads))
     native.check_runnable()
-    model = Model(native)
+    model = Model(native, threads)
     if model._host is not None:
         model._host.find_functions()
     return model
 
 
-def open_for_inspection(source: Source) -> Model:
+def open_for_inspection(source: Source, threads: int | None = None) -> Model:
     """Like `load`, but also accepts a model for another machine. None of the file's code runs before `run`."""
-    return Model(_open(source, _thread_count(None)))
+    return Model(_open(source, thread_count(threads)), threads)
 
 
-def _thread_count(threads: object) -> int:
+def _seconds(timeout: Any) -> float:
+    if not isinstance(timeout, int | float | np.integer | np.floating) or not timeout > 0:
+        raise GeError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    return float(min(timeout, 1e18))
+
+
+def thread_count(threads: object) -> int:
     """In the C runtime's terms, where 0 is the default."""
     if threads is None:
         return 0
@@ -219,5 +234,6 @@ def _open_in_memory(write: Callable[[BinaryIO], object], label: str, threads: in
             write(file)
             file.flush()
             return _native.open_descriptor(file.fileno(), label, threads)
-    except OSError as error:
-        raise GeError(f"cannot hold {label} in memory: {error.strerror or error}") from error
+    except OSError:  # a limit on the size of files, or on their number, holds for those in memory too
+        write(buffer := io.BytesIO())
+        return _native.open_bytes(buffer.getvalue(), label, threads)
