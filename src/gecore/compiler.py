@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from gecore.backends.cpu.backend import build_image, machine
 from gecore.backends.cpu.target import Target
@@ -52,10 +53,15 @@ def compile_graphs(
     )
     for number, graph in enumerate(sorted(gears, key=input_elements, reverse=True)):
         progress("optimising", number, len(gears))
+        debug.show("source", graph)
         primitives = expand(graph)
+        debug.show("expansion", primitives)
         optimise(primitives, debug)
+        debug.show("optimised", primitives)
         progress("planning", number, len(gears))
         planned[graph] = plan(primitives, options)
+        if debug.watch:
+            debug.watch("plan", planned[graph])
     plans = [planned[graph] for graph in gears]
     info = {
         "target": target.name,
@@ -67,9 +73,8 @@ def compile_graphs(
         "memory": largest_memory(plans),
     }
     progress("writing kernels", 0, 1)
-    return build_image(
-        plans, target, info, lambda done, total: progress("compiling kernels", done, total), debug.before_kernel
-    )
+    compiling = partial(progress, "compiling kernels")
+    return build_image(plans, target, info, compiling, debug.before_kernel, debug.watch)
 
 
 def _operator_count(graph: Graph) -> int:

@@ -5,7 +5,7 @@ It is the oracle for passes and kernels. It never serves a compiled model.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from gecore.ops.expansion import expand
 from gecore.ops.primitives.host import host_call_of, wanted_shape
 
 Sizes = dict[Symbol, int]
+# Sees each value as it is computed, and gives the array to go on with.
+Watch = Callable[[Value, Array, Sizes], Array]
 
 
-def interpret(graph: Graph, feeds: Mapping[str, Array]) -> list[Array]:
+def interpret(graph: Graph, feeds: Mapping[str, Array], watch: Watch | None = None) -> list[Array]:
     """The outputs of a typed graph."""
     if graph.level < Level.PRIMITIVE:
         graph = expand(graph)
@@ -33,10 +35,10 @@ def interpret(graph: Graph, feeds: Mapping[str, Array]) -> list[Array]:
         for dim, size in zip(value.shape, array.shape, strict=False):
             if symbol := as_symbol(dim):
                 sizes.setdefault(symbol, size)
-    return run_graph(graph, inputs, sizes)
+    return run_graph(graph, inputs, sizes, watch)
 
 
-def run_graph(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+def run_graph(graph: Graph, inputs: Sequence[Array], sizes: Sizes, watch: Watch | None = None) -> list[Array]:
     """The outputs of a graph of primitives. `sizes` gains the symbols that the graph binds."""
     arrays: dict[Value, Array] = {}
     unread: dict[Value, int] = {}
@@ -46,14 +48,14 @@ def run_graph(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array
             shape = tuple(evaluate(size, sizes) for size in value.shape)
             if (array.dtype, array.shape) != (value.dtype.numpy, shape):
                 raise GeError(f"{value} is {array.dtype}{list(array.shape)}, but should be {value.dtype}{list(shape)}")
-            arrays[value], unread[value] = array, len(value.uses)
+            arrays[value], unread[value] = watch(value, array, sizes) if watch else array, len(value.uses)
 
     define(graph.inputs, inputs)
     _check_requirements(graph, sizes, frozenset(sizes))
     for node in graph:
         for symbol in node.bound_symbols:
             sizes.pop(symbol, None)
-        results = run_node(node, [arrays[value] for value in node.operands], sizes)
+        results = run_node(node, [arrays[value] for value in node.operands], sizes, watch)
         if node.bound_symbols:
             _check_requirements(graph, sizes, frozenset(node.bound_symbols))
         define(node.outputs, results)
@@ -64,13 +66,13 @@ def run_graph(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array
     return [arrays[value] for value in graph.outputs]
 
 
-def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes, watch: Watch | None = None) -> list[Array]:
     """The outputs of one primitive."""
     declaration = primitive_of(node)
     if declaration is p.cond:
-        return _run_branch(node, inputs, sizes)
+        return _run_branch(node, inputs, sizes, watch)
     if declaration is p.loop:
-        return _run_loop(node, inputs, sizes)
+        return _run_loop(node, inputs, sizes, watch)
     if declaration is p.host:
         return _run_host(node, inputs, sizes)
     try:
@@ -94,18 +96,18 @@ def _run_host(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
     return [result.copy() for result in results]  # the function may use the same arrays next time
 
 
-def _run_branch(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+def _run_branch(node: Node, inputs: Sequence[Array], sizes: Sizes, watch: Watch | None) -> list[Array]:
     (selector, *captured), branches = inputs, node.subgraphs
-    results = run_graph(branches[int(selector) if 0 <= selector < len(branches) else -1], captured, dict(sizes))
+    results = run_graph(branches[int(selector) if 0 <= selector < len(branches) else -1], captured, dict(sizes), watch)
     sizes.update(bound_sizes(node, results))
     return results
 
 
-def _run_loop(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+def _run_loop(node: Node, inputs: Sequence[Array], sizes: Sizes, watch: Watch | None) -> list[Array]:
     carried = node.attrs["carried"]
     state, turns = list(inputs[:carried]), list[list[Array]]()
     while state[0]:
-        results = run_graph(node.attrs["body"], [*state, *inputs[carried:]], sizes | bound_sizes(node, state))
+        results = run_graph(node.attrs["body"], [*state, *inputs[carried:]], sizes | bound_sizes(node, state), watch)
         state = results[:carried]
         turns.append(results[carried:])
         for first, item in zip(turns[0], turns[-1]):

@@ -25,18 +25,18 @@ class Runner:
 
     debug: DebugOptions
     rewrites: int = 0
+    stage: str = ""
 
     def run(self, step: Pass, graph: Graph) -> None:
         """Run a pass on the graph and all its subgraphs, inner ones first."""
         if step.name in self.debug.disabled:
             return
-        graphs = [graph]
+        self.stage, graphs = step.name, [graph]
         for outer in graphs:
             graphs += [inner for node in outer if node.attrs for inner in node.subgraphs]
         for each in reversed(graphs):
             step.edit(each, self)
-        if self.debug.dump:
-            self.debug.dump(step.name, graph)
+        self.debug.show(step.name, graph)
         self.check(graph, f"the pass '{step.name}' broke the graph")
 
     def check(self, graph: Graph, blame: str) -> None:
@@ -56,4 +56,4 @@ class Runner:
         """Count a rewrite, or note why there was none."""
         self.rewrites += declined is None
         if self.debug.explain:
-            self.debug.explain(Attempt(rule, node.name, node.op, declined))
+            self.debug.explain(Attempt(rule, node.name, node.op, declined, self.stage))

@@ -44,6 +44,7 @@ class Fusion:
 
     roots: set[Value] = field(default_factory=set)
     anchors: dict[Value, tuple[Node, tuple[Node, ...]]] = field(default_factory=dict)
+    reasons: dict[Value, str] = field(default_factory=dict)  # why a root is written
 
 
 def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> Fusion:
@@ -52,48 +53,57 @@ def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> F
     demands: dict[Value, dict[_Demand, None]] = defaultdict(dict)
     sizes: dict[Value, int] = defaultdict(int)
 
-    def takes_as_anchor(demand: _Demand, node: Node) -> bool:
+    def why_no_anchor(demand: _Demand, node: Node) -> str | None:
         root = demand.root
-        if not demand.one_to_one or root in fusion.anchors:
-            return False
+        if not demand.one_to_one:
+            return "its reader slices, reduces or repeats it"
+        if root in fusion.anchors:
+            return "its reader's kernel has a product, a window or a reduction already"
         if primitive_of(node) is p.reduce:
-            return True
+            return None
         order: Order | None = orders[node.output]
         for view in reversed(demand.path):
             order = None if order is None else order_through(view, order)
         # Vectors run along the anchor's innermost axis, and must be stored whole.
-        return order is not None and moving_axes(order, root.shape)[-1:] == moving_axes(orders[root], root.shape)[-1:]
+        alike = order is not None and moving_axes(order, root.shape)[-1:] == moving_axes(orders[root], root.shape)[-1:]
+        return None if alike else "its reader's result has another innermost axis"
 
-    def stays_inside(node: Node, asked: list[_Demand]) -> bool:
+    def why_written(node: Node, asked: list[_Demand]) -> str | None:
         declaration = primitive_of(node)
         if len(node.outputs) != 1 or any(_needs_storage(reader) for reader, _ in node.output.uses):
-            return False
+            return "an output, a concatenation, a size, control flow or a host operator needs it whole"
         if asked and all(demand.unpacking for demand in asked):
-            return True
+            return None
         if declaration in (p.iota, p.dims) or declaration.source_index is not None:
             computed = declaration.source_index is None
             if computed and any(_reads_only_memory(demand) for demand in asked):
-                return False
-            return all(_has_short_index((*demand.path, node)) for demand in asked)
+                return "a product or a window reads it from memory"
+            short = all(_has_short_index((*demand.path, node)) for demand in asked)
+            return None if short else "the index through its views would be too long"
         if widens_on_load(node):
-            return True
-        if not enabled or any(demand.from_memory or sizes[demand.root] >= _MOST_NODES for demand in asked):
-            return False
+            return None
+        if not enabled:
+            return "fusion is switched off"
+        if any(demand.from_memory for demand in asked):
+            return "its reader uses each element many times"
+        if any(sizes[demand.root] >= _MOST_NODES for demand in asked):
+            return f"its reader's kernel has {_MOST_NODES} nodes already"
         if len(asked) > 1:
-            return len(asked) == 2 and _cheaper_than_a_store(node)
-        if declaration in _ANCHORS:
-            return bool(asked) and takes_as_anchor(asked[0], node)
-        return p.is_elementwise(declaration) or declaration is p.gather
+            return None if len(asked) == 2 and _cheaper_than_a_store(node) else "it is read in several places"
+        if declaration in _ANCHORS and asked:
+            return why_no_anchor(asked[0], node)
+        return None if p.is_elementwise(declaration) or declaration is p.gather else "it is a kernel of its own"
 
     for node in reversed(graph):
         declaration = primitive_of(node)
         if declaration is p.const:
             continue
         asked = list(demands.pop(node.outputs[0], ())) if node.outputs else []
-        if not stays_inside(node, asked):
+        if reason := why_written(node, asked):
             fusion.roots.update(node.outputs)
             if _needs_storage(node):
                 continue
+            fusion.reasons[node.output] = reason
             asked = [_Demand(node.output)]
         for demand in asked:
             sizes[demand.root] += 1

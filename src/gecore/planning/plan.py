@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from gecore.ir.graph import Graph, Requirement, Value
@@ -169,6 +169,8 @@ class Plan:
     outputs: list[tuple[str, Value]]
     states: list[State]
     steps: list[Step]
+    storages: dict[Value, Storage] = field(default_factory=dict)  # where the graph's own values lie
+    unfused: dict[Value, str] = field(default_factory=dict)  # why a kernel ends at a value, in subgraphs too
 
 
 def reads(step: Step) -> list[Buffer]:

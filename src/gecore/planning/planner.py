@@ -67,7 +67,8 @@ def plan(graph: Graph, options: PlanOptions) -> Plan:
         state if state.capacity else replace(state, successor=planner.allocated(next(replaced), Home.RESULT))
         for state in kept.states
     ]
-    result = Plan(graph, {x: storage.buffer for x, storage in inputs.items()}, outputs, states, planner.steps())
+    buffers = {x: storage.buffer for x, storage in inputs.items()}
+    result = Plan(graph, buffers, outputs, states, planner.steps(), planner.storages, planner.fusion.reasons)
     check_plan(result)
     return result
 
@@ -221,6 +222,7 @@ class _Planner:
             for general, size in zip(reversed(outside.shape), reversed(inside.shape), strict=False):
                 if (symbol := symbolic.as_symbol(general)) in node.bound_symbols:
                     sizes[symbol] = size
+        self.fusion.reasons |= inner.fusion.reasons
         return Block(inner.steps(), results, tuple(sizes.items()))
 
     def _captured(self, values: Sequence[Value]) -> tuple[list[tuple[Storage, Order]], tuple[Buffer, ...]]:

@@ -37,10 +37,13 @@ def build_image(
     info: dict[str, Any],
     progress: Callable[[int, int], None] | None = None,
     before_kernel: int | None = None,
+    watch: Callable[[str, Library], None] | None = None,
 ) -> Image:
     """Compile one plan, or one for each gear. `progress` is told how many functions are done, and of how many."""
     library = Library(target, before_kernel)
     entry = write_entry(plans, library)
+    if watch:
+        watch("code", library)
     block = toolchain.build({name: code for code, name in library.names.items()} | {"entry": entry}, target, progress)
     inputs, outputs = signature(plans)
     return Image(
