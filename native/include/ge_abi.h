@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#define GE_ABI_VERSION 3
+#define GE_ABI_VERSION 4
 #define GE_ALIGNMENT 64
 #define GE_MAX_REGIONS 1024
 #define GE_MAX_SEGMENTS 64
@@ -37,6 +37,8 @@ typedef struct ge_call {
     /* The words that the model keeps from call to call, or NULL if it has none. Zero after loading and after a reset.
      * A model with state runs one call at a time, and each call finds the regions as the one before left them. */
     int64_t *state;
+    /* Since version 4. How many threads share a launch at most. */
+    int64_t threads;
     /* The runtime's private fields follow. */
 } ge_call;
 

@@ -19,6 +19,7 @@
 extern "C" {
 #include "checksum.h"
 #include "cpu_count.h"
+#include "cpu_features.h"
 }
 
 namespace nb = nanobind;
@@ -366,6 +367,7 @@ NB_MODULE(_native, module) {
     module.attr("MAX_THREADS") = GE_MAX_THREADS;
     module.def("crc32c", crc32c, "data"_a, "crc"_a = 0);
     module.def("available_cpus", ge_available_cpus);
+    module.def("cpu_has", [](const char *feature) { return ge_cpu_has(feature, std::strlen(feature)); });
     module.def("ticks", ge_ticks);
     module.def("dtype_code", dtype_code);
     module.def("open_path", open_path);

@@ -224,6 +224,7 @@ ge_context *ge_context_take(ge_model *model, ge_tensor *outputs, const ge_run_op
         .services = &SERVICES, .weights = model->weights, .inputs = context->inputs, .state = model->state.words};
     context->trace = ge_trace_wanted(model);
     if (context->trace.events) context->call.services = &TRACING_SERVICES;
+    context->call.threads = model->threads;
     context->outputs = outputs;
     context->error = error;
     atomic_store_explicit(&context->failure, GE_OK, memory_order_relaxed);
