@@ -7,6 +7,7 @@ from functools import partial
 
 from gecore.backends.cpu.backend import build_image, machine
 from gecore.backends.cpu.target import Target
+from gecore.backends.weights import WeightPool
 from gecore.ir.graph import Graph
 from gecore.ops.expansion import expand
 from gecore.passes import DebugOptions, optimise
@@ -37,8 +38,12 @@ def compile_graphs(
     state: Mapping[str, str] | None = None,
     debug: DebugOptions | None = None,
     progress: Progress = no_progress,
+    weights: WeightPool | None = None,
 ) -> Image:
-    """Compile one graph, or several gears: the same model at different input shapes. The graphs stay as they are."""
+    """Compile one graph, or several gears: the same model at different input shapes. The graphs stay as they are.
+
+    The images of one file's targets are given the same `weights`.
+    """
     debug, planned = debug or DebugOptions(), {}
     options = PlanOptions(
         machine(target),
@@ -74,7 +79,7 @@ def compile_graphs(
     }
     progress("writing kernels", 0, 1)
     compiling = partial(progress, "compiling kernels")
-    return build_image(plans, target, info, compiling, debug.before_kernel, debug.watch)
+    return build_image(plans, target, info, compiling, debug.before_kernel, debug.watch, weights)
 
 
 def _operator_count(graph: Graph) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 
@@ -16,10 +17,16 @@ from gecore.runtime.image import Weight
 class WeightPool:
     """Hands out offsets. Equal arrays in the same form share one, also between the plans of a model's gears."""
 
-    def __init__(self) -> None:
+    def __init__(self, across_targets: bool = False) -> None:
         self.weights: list[Weight] = []
         self.size = 0
         self._seen: dict[Hashable, list[tuple[Array, dict[Hashable, int]]]] = defaultdict(list)
+        # Each target rewrites and packs for itself, so between them only the finished bytes can be compared.
+        self._by_content: dict[bytes, int] | None = {} if across_targets else None
+
+    def start_target(self) -> None:
+        """Keep the forms of one target from being offered to the kernels of the next."""
+        self._seen.clear()
 
     def forms(self, array: Array) -> dict[Hashable, int]:
         """The forms in which an array is stored already, with their offsets."""
@@ -39,9 +46,14 @@ class WeightPool:
         """The offset of the `size` bytes that `produce` makes of an array. It is called when the file is written."""
         forms = self.forms(array)
         if form not in forms:
-            forms[form] = -(-self.size // ALIGNMENT) * ALIGNMENT
-            self.weights.append(Weight(forms[form], produce, lambda: release(array)))
-            self.size = forms[form] + size
+            forms[form] = free = -(-self.size // ALIGNMENT) * ALIGNMENT
+            if self._by_content is not None and size:
+                content = hashlib.sha256(np.ascontiguousarray(produce()).reshape(-1).view(np.uint8).data)
+                content.update(str(size).encode())
+                forms[form] = self._by_content.setdefault(content.digest(), free)
+            if forms[form] == free:
+                self.weights.append(Weight(free, produce, lambda: release(array)))
+                self.size = free + size
         return forms[form]
 
 

@@ -47,6 +47,13 @@ class Source(ABC):
         """A hash of all that the model holds. Without one, it is never cached."""
         return None
 
+    def files_beside(self) -> Sequence[str] | None:
+        """The other files that the model is read from, relative to its own file's folder; None if that is unknown.
+
+        With these, a repeated compile finds its result in the cache without reading the model.
+        """
+        return None
+
     def offline_outputs(self, out_nodes: Sequence[str]) -> dict[str, str]:
         """The tensors that GE's `out_nodes` asks for, each with its name in the .om. Empty for the model's own."""
         return {name: name for name in out_nodes}

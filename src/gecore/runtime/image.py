@@ -60,3 +60,5 @@ class Image:
     gear_labels: Sequence[Sequence[int]] = ()  # for each gear, its batch size or its height and width; or none
     input_formats: Sequence[int] = ()  # GE's Format number for each input; or none, for ND
     host_calls: Sequence[HostCall] = ()  # in the order of the numbers by which the code asks for them
+    # The code for lesser targets, best first. It has this image's inputs, outputs and weights.
+    fallbacks: Sequence[Image] = ()

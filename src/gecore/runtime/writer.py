@@ -44,32 +44,23 @@ class _Kind(enum.IntEnum):
 
 def write_image(image: Image, file: BinaryIO) -> None:
     """Writes an .om into an empty, seekable file."""
-    contents = {
-        _Kind.SIGNATURE: _table(*_spec_fields(image.inputs), *_spec_fields(image.outputs)),
-        _Kind.TARGET: _table(_native.ABI_VERSION, image.entry, image.architecture, ",".join(image.features)),
-        _Kind.FAULTS: _table(len(image.faults), *image.faults),
-        _Kind.INFO: _table(json.dumps(image.info | _host_info(image))),
-        _Kind.STATE: _table(image.state_words),
-        **({_Kind.GEARS: _gear_table(image)} if image.gears else {}),
-        **({_Kind.FORMATS: _table(*image.input_formats)} if image.input_formats else {}),
-        **({_Kind.HOST: _table(", ".join(_host_info(image)["host_operators"]))} if image.host_calls else {}),
-        _Kind.CODE: image.code,
-    }
-    sizes = {kind: len(data) for kind, data in contents.items()} | {_Kind.WEIGHTS: image.weight_bytes}
+    contents = {(_Kind.SIGNATURE, _SHARED_VARIANT): _table(*_spec_fields(image.inputs), *_spec_fields(image.outputs))}
+    for variant, each in enumerate((image, *image.fallbacks), _FIRST_VARIANT):
+        contents |= {(kind, variant): data for kind, data in _own_sections(each).items()}
+    weights = _Kind.WEIGHTS, _SHARED_VARIANT if image.fallbacks else _FIRST_VARIANT
+    sizes = {section: len(data) for section, data in contents.items()} | {weights: image.weight_bytes}
     offsets = _place(sizes)
 
     body = _BodyWriter(file)
-    for kind, size in sizes.items():
-        body.write(
-            _SECTION.pack(kind, _SHARED_VARIANT if kind is _Kind.SIGNATURE else _FIRST_VARIANT, offsets[kind], size)
-        )
-    for kind, data in contents.items():
-        body.pad_to(offsets[kind])
+    for section, size in sizes.items():
+        body.write(_SECTION.pack(*section, offsets[section], size))
+    for section, data in contents.items():
+        body.pad_to(offsets[section])
         body.write(data)
     for weight in sorted(image.weights, key=lambda weight: weight.offset):
-        _write_weight(body, offsets[_Kind.WEIGHTS] + weight.offset, weight.produce())
+        _write_weight(body, offsets[weights] + weight.offset, weight.produce())
         weight.release()
-    body.pad_to(offsets[_Kind.WEIGHTS] + image.weight_bytes)
+    body.pad_to(offsets[weights] + image.weight_bytes)
     body.flush()
 
     header = _HEADER.pack(MAGIC, FORMAT_VERSION, len(sizes), body.position, body.checksum)
@@ -81,6 +72,20 @@ def write_image(image: Image, file: BinaryIO) -> None:
 def bundle_of(models: Sequence[bytes]) -> bytes:
     """The contents of several .om files, as those of one bundle."""
     return b"".join([BUNDLE_MAGIC, _table(len(models), *map(len, models)), *models])
+
+
+def _own_sections(image: Image) -> dict[_Kind, bytes]:
+    """What each target has for itself."""
+    return {
+        _Kind.TARGET: _table(_native.ABI_VERSION, image.entry, image.architecture, ",".join(image.features)),
+        _Kind.FAULTS: _table(len(image.faults), *image.faults),
+        _Kind.INFO: _table(json.dumps(image.info | _host_info(image))),
+        _Kind.STATE: _table(image.state_words),
+        **({_Kind.GEARS: _gear_table(image)} if image.gears else {}),
+        **({_Kind.FORMATS: _table(*image.input_formats)} if image.input_formats else {}),
+        **({_Kind.HOST: _table(", ".join(_host_info(image)["host_operators"]))} if image.host_calls else {}),
+        _Kind.CODE: image.code,
+    }
 
 
 def _host_info(image: Image) -> dict[str, Any]:
@@ -102,14 +107,14 @@ def _write_weight(body: _BodyWriter, position: int, array: npt.NDArray[Any]) -> 
         body.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
-def _place(sizes: dict[_Kind, int]) -> dict[_Kind, int]:
-    """The offset of each section."""
-    alignments = {_Kind.CODE: _PAGE, _Kind.WEIGHTS: HUGE_PAGE if sizes[_Kind.WEIGHTS] >= 2 * HUGE_PAGE else _PAGE}
+def _place(sizes: dict[tuple[_Kind, int], int]) -> dict[tuple[_Kind, int], int]:
+    """The offset of each section, which is named by its kind and its variant."""
     offsets = {}
     end = _HEADER_BYTES + len(sizes) * _SECTION.size
-    for kind, size in sizes.items():
-        offsets[kind] = end + -end % alignments.get(kind, _WORD)
-        end = offsets[kind] + size
+    for (kind, variant), size in sizes.items():
+        alignments = {_Kind.CODE: _PAGE, _Kind.WEIGHTS: HUGE_PAGE if size >= 2 * HUGE_PAGE else _PAGE}
+        offsets[kind, variant] = start = end + -end % alignments.get(kind, _WORD)
+        end = start + size
     return offsets
 
 

@@ -11,6 +11,7 @@ from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target
 from gecore.backends.signature import gear_sizes, signature
+from gecore.backends.weights import WeightPool
 from gecore.ir.dtypes import DType
 from gecore.planning.options import Machine
 from gecore.planning.plan import Plan
@@ -38,9 +39,10 @@ def build_image(
     progress: Callable[[int, int], None] | None = None,
     before_kernel: int | None = None,
     watch: Callable[[str, Library], None] | None = None,
+    weights: WeightPool | None = None,
 ) -> Image:
     """Compile one plan, or one for each gear. `progress` is told how many functions are done, and of how many."""
-    library = Library(target, before_kernel)
+    library = Library(target, before_kernel, weights)
     entry = write_entry(plans, library)
     if watch:
         watch("code", library)

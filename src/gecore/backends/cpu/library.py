@@ -49,10 +49,11 @@ class Call:
 class Library:
     """Grows while the entry function is written."""
 
-    def __init__(self, target: Target, before_kernel: int | None = None) -> None:
+    def __init__(self, target: Target, before_kernel: int | None = None, weights: WeightPool | None = None) -> None:
         self.target = target
         self.before_kernel = before_kernel  # as in `DebugOptions`
-        self.weights = WeightPool()
+        self.weights = weights or WeightPool()
+        self.weights.start_target()
         self.catalogue = Catalogue()
         self.names: dict[Function, str] = {}
         self.faults: dict[str, int] = {}

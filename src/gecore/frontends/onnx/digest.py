@@ -29,6 +29,13 @@ def read_with_digest(source: Source) -> tuple[Model, str | None]:
     return model, _digest(model, source if isinstance(source, bytes) else None)
 
 
+def external_files(model: Model) -> list[str]:
+    """The locations of the model's external data."""
+    tensors = (tensor for tensor in _model_tensors(model.proto) if tensor.data_location == onnx.TensorProto.EXTERNAL)
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    return list(dict.fromkeys(entry.value for entry in entries if entry.key == "location"))
+
+
 def _digest(model: Model, encoded: bytes | None) -> str | None:
     reader = TensorReader(model.path)
     try:

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 from gecore.errors import GeError, nearest
 from gecore.frontends.input_shapes import DeclaredShapes
+from gecore.frontends.onnx.digest import external_files
 from gecore.frontends.onnx.files import Model
 from gecore.frontends.onnx.inputs import declared_inputs
 from gecore.frontends.onnx.ordering import name_of
@@ -34,6 +35,9 @@ class OnnxSource(Source):
 
     def digest(self) -> str | None:
         return self.known_digest
+
+    def files_beside(self) -> Sequence[str]:
+        return external_files(self.model)
 
     def offline_outputs(self, out_nodes: Sequence[str]) -> dict[str, str]:
         """Outputs get GE's names: "node:port:tensor", or "node:port" where out_nodes says so."""
