@@ -130,3 +130,38 @@ def test_an_output_that_nobody_reads_may_differ_in_rank():
     }""")
     case.check(True, floats(3), expected=[-floats(3)])
     case.check(False, floats(3), expected=[np.abs(floats(3))])
+
+
+def after_squeeze(following, **weights):
+    """PyTorch's export of `x.squeeze(1)`, and more nodes."""
+    text = GUARDED.replace("2, SIZE", "2, n, 3").replace("start = 1", "start = 1, end = 2").replace("y = If", "s = If")
+    return Case(f"{text[:-1]} {following} }}", **weights)
+
+
+def test_branches_of_different_ranks_take_in_nodes_until_they_agree():
+    case = after_squeeze(
+        """r = Relu(s) shape = Shape(r) rest = Constant<value = int64[2] {2, -1}>() again = Reshape(r, shape)
+        rows = Reshape(again, rest) y = Softmax(rows)"""
+    )
+    for size in (1, 4):
+        case.check(floats(2, size, 3))
+
+
+def test_a_branch_whose_rank_the_following_nodes_refuse_is_an_error_only_if_it_runs():
+    case = after_squeeze("r = Relu(s) y = Gemm(r, w)", w=floats(3, 5))
+    assert not any(node.subgraphs for node in case.graph)
+    case.check(floats(2, 1, 3))
+    with pytest.raises(GeError, match="cannot squeeze axis 1"):
+        case.run(floats(2, 4, 3))
+
+
+def test_two_squeezes_in_a_row():
+    case = after_squeeze(
+        """zero = Constant<value = int64[1] {0}>() first = Shape<start = 1, end = 2>(s) is_one = Equal(first, one)
+        t = If(is_one) <
+            then_branch = yes () => (float[] b) { b = Squeeze(s, one) },
+            else_branch = no () => (float[] b) { b = Neg(s) }>
+        y = Flatten(t)"""
+    )
+    for size in (1, 4):
+        case.check(floats(2, size, 3))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-import gecore.frontends.onnx.converters  # noqa: F401 (declares the converters)
 from gecore.errors import GeError
 from gecore.frontends.onnx.containers import Item, as_tensor
+from gecore.frontends.onnx.converters.control import RanksDiffer
 from gecore.frontends.onnx.files import Model
 from gecore.frontends.onnx.ordering import initializers_of, name_of, names_read, running_order, subgraphs_of
 from gecore.frontends.onnx.registry import CONVERTERS, OLDEST_OPSET, Signature, Site, attribute_value, signature_of
+from gecore.frontends.onnx.rejoining import rejoin
 from gecore.frontends.onnx.tensors import CODES, TensorReader
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Value
@@ -60,6 +61,7 @@ class Scope:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     # Each fixed size on an input's axis 0 that the caller has replaced, with its replacement.
     new_batches: frozenset[tuple[int, Dim]] = frozenset()
+    open_forks: int = 0  # how many Ifs of different ranks these nodes have been moved into
 
     @staticmethod
     def of(model: Model) -> Scope:
@@ -83,7 +85,7 @@ class Scope:
         for name, tensor in stored.items():
             if name in read and name not in bound:
                 child.values[name] = named_constant(name, self.tensors.read(tensor))
-        return child._convert_nodes(nodes, outputs, read)
+        return child.convert_nodes(nodes, outputs)
 
     def unsupported(self, nodes: Iterable[NodeProto]) -> Iterator[tuple[str, str]]:
         """Each operator that cannot be converted, with its node's name; also in subgraphs and local functions."""
@@ -95,7 +97,7 @@ class Scope:
                     inner = self._inside(function, key, name_of(node), {})
                     yield from inner.unsupported(_needed(function.node, list(function.output)))
             elif (refused := self._refusal(*key[:2])) is not None:
-                yield refused, self._name(node)
+                yield refused, self.name(node)
             for graph in subgraphs_of(node):
                 yield from self.unsupported(_needed(graph.node, [value.name for value in graph.output]))
 
@@ -112,24 +114,33 @@ class Scope:
                 return f"{label} (of opset {opset}: raise the model to {OLDEST_OPSET} with onnx.version_converter)"
         return None if (domain, op_type) in CONVERTERS or _body_versions(signature) else label
 
-    def _name(self, node: NodeProto) -> str:
+    def name(self, node: NodeProto) -> str:
+        """What messages call a node."""
         if not self.calls:
             return name_of(node)
         # The body of one of ONNX's own operators is nothing that the user wrote.
         return f"{self.caller}/{name_of(node)}" if self.calls[-1] in self.functions else self.caller
 
-    def _convert_nodes(self, nodes: Iterable[NodeProto], outputs: Sequence[str], read: set[str]) -> list[Item]:
+    def convert_nodes(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
+        """Add nodes that are in running order, and give these of their outputs. Others may be left out."""
+        read = {*outputs, *(name for node in nodes for name in names_read(node))}
         # Exporters repeat NonZero for each use of a mask. As one node, all those uses share one symbolic size.
         sized_by_data: dict[object, Sequence[Item | None]] = {}
-        for node in nodes:
+        pending = deque(nodes)
+        while pending:
+            node = pending.popleft()
             inputs, wanted = [self.values.get(name) for name in node.input], [name in read for name in node.output]
             key = None if node.attribute or _key(node) in self.functions else (_key(node), *inputs, *wanted)
-            with at_node(self._name(node), node.op_type):
-                results = sized_by_data.get(key) or self._convert_node(node, inputs, wanted)
-                if key and _symbols(results) - _symbols(inputs):
-                    sized_by_data[key] = results
-                if any(wanted[len(results) :]):
-                    raise GeError(f"its output {wanted.index(True, len(results))} is not supported")
+            try:
+                with at_node(self.name(node), node.op_type):
+                    results = sized_by_data.get(key) or self._convert_node(node, inputs, wanted)
+                    if any(wanted[len(results) :]):
+                        raise GeError(f"its output {wanted.index(True, len(results))} is not supported")
+            except RanksDiffer as fork:
+                pending = deque(rejoin(self, node, fork, pending, outputs))
+                continue
+            if key and _symbols(results) - _symbols(inputs):
+                sized_by_data[key] = results
             for name, value in zip(node.output, results, strict=False):
                 if name and value:
                     self.values[name] = value
@@ -196,7 +207,7 @@ class Scope:
         nodes = running_order(function.node, outputs, set(function.input))
         if missing := set(outputs) & set(function.input) - set(inner.values):
             raise GeError(f"{function.name} returns its input '{missing.pop()}', which is left out")
-        inner._convert_nodes(nodes, outputs, {*outputs, *(name for node in nodes for name in names_read(node))})
+        inner.convert_nodes(nodes, outputs)
         return [inner.values.get(name) for name in function.output]
 
 

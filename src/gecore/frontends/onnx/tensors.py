@@ -55,7 +55,7 @@ def dtype_of(code: int, owner: str = "") -> DType:
     return DTYPES[code]
 
 
-def _unpacked(data: Array, bits: int, count: int) -> Array:
+def unpacked(data: Array, bits: int, count: int) -> Array:
     """One byte for each element of a stream of bits, whose least significant come first."""
     group_bits = math.lcm(bits, 8)
     groups = np.pad(data, (0, -data.size % (group_bits // 8))).reshape(-1, group_bits // 8)
@@ -100,7 +100,7 @@ class TensorReader:
             data = np.array(tensor.int32_data, np.int32).astype(f"u{dtype.size}").view(np.uint8)
         if data.size != needed:
             raise GeError(f"{label} holds {data.size} bytes, but {dtype}{list(shape)} needs {needed}")
-        data = _unpacked(data, bits, count) if bits < 8 else data
+        data = unpacked(data, bits, count) if bits < 8 else data
         try:
             return (data != 0 if dtype is DType.BOOL else data.view(dtype.numpy)).reshape(shape)
         except ValueError:

@@ -142,15 +142,39 @@ def Attention(
     refuse("use RotaryEmbedding and MultiHeadAttention", do_rotary=do_rotary)
     check_rank(x, "the input", 3, 3)
     check_rank(weights, "the weights", 2, 2)
-    sizes: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    projected = biased(matmul(x, weights), bias)
+    return attend_projected(
+        projected,
+        qkv_hidden_sizes,
+        num_heads,
+        mask_index,
+        past,
+        attention_bias,
+        unidirectional,
+        scale,
+        mask_filter_value,
+    )
+
+
+def attend_projected(
+    projected: Value,
+    sizes: Sequence[Dim],
+    num_heads: int,
+    mask: Value | None,
+    past: Value | None,
+    bias: Value | None,
+    causal: int,
+    scale: float,
+    fill: float,
+) -> tuple[Value, ...]:
+    """The outputs of Attention, from its three projections side by side. Without `sizes` they are equally wide."""
+    sizes = sizes or [projected.shape[2] // 3] * 3
     check_length(sizes, "qkv_hidden_sizes", 3)
-    projected = _parts(biased(matmul(x, weights), bias), sizes, "the projection")
-    q, k, v = (split_heads(part, num_heads, "a projection") for part in projected)
+    q, k, v = (split_heads(part, num_heads, "a projection") for part in _parts(projected, sizes, "the projection"))
     present = [_appended(past, stack([k, v]), "past")] if past or k.shape == v.shape else []
     if past is not None:
         k, v = pick(present[0], 0, 0), pick(present[0], 0, 1)
-    before = k.shape[2] - q.shape[2] if unidirectional else None
-    return _attend(q, k, v, mask_index, attention_bias, before, scale, mask_filter_value), *present
+    return _attend(q, k, v, mask, bias, k.shape[2] - q.shape[2] if causal else None, scale, fill), *present
 
 
 def _unpacked(x: Value, count: int, role: str) -> list[Value]:

@@ -229,7 +229,15 @@ def FusedConv(
     strides: Sequence[int] = (),
 ) -> Value:
     """An activation of ONNX's Conv plus z."""
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise GeError(f"kernel_shape is {list(kernel_shape)}, but the filter is {w.type}")
-    y = Conv(x, w, b, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    y = Conv(
+        x,
+        w,
+        b,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
     return _activated(y if z is None else y + conform(z, y.shape, "Z"), activation, activation_params)

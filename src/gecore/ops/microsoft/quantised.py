@@ -138,6 +138,41 @@ def _zero_bytes(rows: Value, bits: int, blocks: int) -> Value:
     return p.const(value=fields.reshape(len(fields), -1)[:, :blocks] & ((1 << bits) - 1))
 
 
+# The 16 numbers of bitsandbytes' two types: a float of 4 bits, and quantiles of the normal distribution.
+_FP4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3, -0.0, -0.0625, -8, -12, -4, -6, -2, -3]) / 12
+_NF4 = (
+    -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635, -0.18477343022823334,
+    -0.09105003625154495, 0.0, 0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224,
+    0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0,
+)  # fmt: skip
+
+
+@operator(domain=DOMAIN)
+def MatMulBnb4(
+    a: Value,
+    b: Value,
+    absmax: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Value:
+    """a @ b^T, for b of N rows of K codes of 4 bits, the high ones first, whose blocks run on from row to row."""
+    _check_format(4, block_size)
+    if b.dtype is not DType.U8 or quant_type not in (0, 1) or min(K, N) < 1:
+        raise GeError("B must be uint8, quant_type 0 or 1, and K and N positive")
+    blocks, table = -(-N * K // block_size), np.array(_NF4 if quant_type else _FP4, np.float32)
+    pairs = np.stack([table.repeat(16), np.tile(table, 16)], 1)  # the two numbers of each byte
+    b = pad_axis(_shaped(b, (-(-N * K // 2),), "B"), 0, 0, blocks * block_size // 2 - -(-N * K // 2))
+    numbers = reshape(take(p.const(value=pairs), cast(p.packed(b), DType.I32), 0), (blocks, block_size))
+    weights = reshape(numbers * widened(_shaped(absmax, (blocks, 1), "absmax")), (blocks * block_size,))
+    matrix = reshape(slice_axis(weights, 0, 0, N * K), (N, K))
+    return cast(matmul(widened(a), move_axis(matrix, 0, 1) if transB else matrix), a.dtype)
+
+
 @operator(domain=DOMAIN)
 def GatherBlockQuantized(
     data: Value,

@@ -6,6 +6,7 @@ from gecore.ops.onnx import (
     detection,
     features,
     fourier,
+    gguf,
     indexing,
     matrices,
     quantisation,
@@ -19,6 +20,6 @@ from gecore.ops.onnx import (
 )
 
 __all__ = [
-    "arithmetic", "control", "detection", "features", "fourier", "indexing", "matrices", "quantisation", "random",
-    "recurrent", "sampling", "sequences", "training", "trees", "windows",
+    "arithmetic", "control", "detection", "features", "fourier", "gguf", "indexing", "matrices", "quantisation",
+    "random", "recurrent", "sampling", "sequences", "training", "trees", "windows",
 ]  # fmt: skip

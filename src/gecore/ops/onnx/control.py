@@ -26,7 +26,7 @@ from gecore.ops.arrays import (
 )
 from gecore.ops.control import call
 from gecore.ops.declaration import operator, require
-from gecore.ops.known import dims_of
+from gecore.ops.known import dims_of, require_all
 from gecore.ops.subgraphs import repeat, repeat_for, with_length
 
 
@@ -34,6 +34,13 @@ def _condition(x: Value) -> Value:
     if x.dtype is not DType.BOOL:
         raise GeError(f"the condition must be bool, not {x.dtype}")
     return scalar_of(x, "the condition")
+
+
+@operator("", domain="onnx")
+def Require(condition: Value, *, reason: str) -> tuple[()]:
+    """An error, when the model runs, unless the condition holds."""
+    require_all(_condition(condition), reason)
+    return ()
 
 
 @operator("y*", domain="onnx")

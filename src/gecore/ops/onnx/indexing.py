@@ -154,6 +154,8 @@ def Hardmax(x: Value, *, axes: Sequence[int] = (-1,)) -> Value:
     """1 at the first maximum over some neighbouring axes together, and 0 elsewhere."""
     first, last = axis_of(axes[0], x.rank), axis_of(axes[-1], x.rank)
     lines = reshape(x, (*x.shape[:first], symbolic.product(x.shape[first : last + 1]), *x.shape[last + 1 :]))
+    if 0 in lines.shape:
+        return x
     return reshape(cast(p.eq(places(lines, first), place_of_extreme(lines, "max", first)), x.dtype), x.shape)
 
 

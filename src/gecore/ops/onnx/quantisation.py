@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from gecore.errors import GeError
@@ -10,6 +11,7 @@ from gecore.ir.graph import Value
 from gecore.ir.symbolic import ceil_div
 from gecore.ops import primitives as p
 from gecore.ops.arrays import (
+    along,
     axis_of,
     broadcast_to,
     cast,
@@ -35,6 +37,8 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int, role: str) -
     if parameter.type.size == 1:
         return reshape(parameter, ())
     axis = axis_of(axis, x.rank)
+    if block_size <= 0 and parameter.rank == 1 and not isinstance(parameter.shape[0], int):  # it may still be 1
+        return p.fit(along(parameter, axis, x.rank), x.shape)
     if block_size <= 0:
         return per_channel(parameter, x, axis, role)
     before, blocks, after = x.shape[:axis], ceil_div(x.shape[axis], block_size), x.shape[axis + 1 :]
@@ -64,8 +68,12 @@ def _is_coded_float(dtype: DType) -> bool:
 
 
 @operator(domain="onnx")
-def Cast(x: Value, *, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Value:
+def Cast(
+    x: Value, *, dtype: DType, saturate: bool = True, round_mode: str = "up", saturate_infinity: bool = True
+) -> Value:
     """x in another type, with a choice of overflow for the 8-bit floats and of rounding for float8_e8m0fnu."""
+    if not saturate_infinity and (x := decoded(x)).dtype.is_float:
+        x = p.select(p.eq(p.abs_(x), math.inf), math.nan, x)
     return convert(x, dtype, saturate, round_mode)
 
 
@@ -81,10 +89,9 @@ def QuantizeLinear(
     saturate: bool = True,
 ) -> Value:
     """round(x / scale) + zero point, saturated. The division is in the scale's type."""
-    y_scale = decoded(y_scale)
+    y_scale = cast(y_scale, DType.F64) if y_scale.dtype.is_integer else decoded(y_scale)
     ratio = cast(x, y_scale.dtype) / _spread(y_scale, x, axis, block_size, "the scale")
-    y = widened(ratio) if ratio.dtype.is_float else cast(ratio, DType.F64)
-    y = y if _is_coded_float(dtype) else p.rint(y)
+    y = widened(ratio) if _is_coded_float(dtype) else p.rint(widened(ratio))
     if y_zero_point is not None:
         y = y + _spread(cast(y_zero_point, y.dtype), x, axis, block_size, "the zero point")
     return convert(y, dtype, saturate) if _is_coded_float(dtype) else _saturated(y, dtype)
@@ -133,10 +140,13 @@ def ConvInteger(
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] = (),
     group: int = 1,
+    kernel_shape: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
     """The int32 convolution of quantised operands. The filter may have a zero point for each output channel."""
     x = _centred(x, x_zero_point and scalar_of(x_zero_point, "the input's zero point"))
     w = _centred(w, w_zero_point and _spread(w_zero_point, w, 0, 0, "the filter's zero point"))
-    return Conv(x, w, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    return Conv(
+        x, w, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides
+    )

@@ -15,8 +15,8 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ir.symbolic import Dim, product
 from gecore.ops import primitives as p
-from gecore.ops.arrays import cast, reshape
-from gecore.ops.declaration import operator
+from gecore.ops.arrays import cast, check_rank, reduce, reshape, with_axes, without_axes
+from gecore.ops.declaration import operator, require
 from gecore.ops.known import dims_of
 
 _BITS = 24  # as many as a float32 holds
@@ -55,3 +55,17 @@ def RandomNormal(
     """Normally distributed numbers, by the Box-Muller transform."""
     radius, angle = _uniform_pair(dims_of(shape, "the shape"), dtype, seed)
     return cast(p.sqrt(p.log(1 - radius) * -2) * p.cos(angle * (2 * math.pi)) * scale + mean, dtype)
+
+
+@operator(domain="onnx")
+def Multinomial(x: Value, *, dtype: DType = DType.I32, sample_size: int = 1, seed: float | None = None) -> Value:
+    """For each row of logits, so many draws of a class. One whose logit is not finite is never drawn."""
+    check_rank(x, "the input", 2, 2)
+    require(1, "<=", x.shape[1], "there must be a class to draw")
+    require(0, "<=", sample_size, "sample_size cannot be negative")
+    logits = cast(x, DType.F64)
+    logits = p.select(logits < math.inf, logits, -math.inf)
+    running = p.scan(p.exp(logits - reduce(logits, "max", [1])), reducer="add", axis=1)
+    coarse, fine = _uniform_pair((x.shape[0], 1, sample_size), DType.F64, seed)
+    drawn = (coarse + fine * 2.0**-_BITS) * with_axes(reduce(running, "max", [1]), [2])
+    return cast(without_axes(reduce(cast(with_axes(running, [2]) <= drawn, DType.I64), "add", [1]), [1]), dtype)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
+from gecore.ir.symbolic import Dim
 from gecore.ir.types import Shape
 from gecore.ops import activations as act
 from gecore.ops import primitives as p
@@ -60,30 +62,74 @@ def _activation(name: str, parameters: Sequence[Iterator[float]]) -> Activation:
     return lambda x: function(x, *numbers)
 
 
+# Rows times some of one direction's columns, given as the first one and their number.
+Product = Callable[[Value, Dim, Dim], Value]
+
+
+class Weights(Protocol):
+    """W or R of a layer. Quantised ones multiply in another way."""
+
+    @property
+    def shape(self) -> Shape:
+        """[directions, gates * hidden, inputs]."""
+
+    def conformed(self, shape: Shape, role: str) -> Weights:
+        """These weights, which must have this shape."""
+
+    def times_all(self, x: Value) -> Value:
+        """Rows times the columns of all directions, side by side."""
+
+    def direction(self, way: int) -> Product:
+        """The product with one direction's weights."""
+
+
+@dataclass(frozen=True)
+class _Floats:
+    matrices: Value
+
+    @property
+    def shape(self) -> Shape:
+        check_rank(self.matrices, "each of W and R", 3, 3)
+        return self.matrices.shape
+
+    def conformed(self, shape: Shape, role: str) -> Weights:
+        return _Floats(widened(conform(self.matrices, shape, role)))
+
+    def times_all(self, x: Value) -> Value:
+        ways, width, inputs = self.shape
+        return p.matmul(x, transpose(reshape(self.matrices, (ways * width, inputs)), (1, 0)))
+
+    def direction(self, way: int) -> Product:
+        matrix = transpose(pick(self.matrices, 0, way), (1, 0))
+        return lambda x, first, count: p.matmul(x, slice_axis(matrix, 1, first, count))
+
+
 @dataclass(frozen=True)
 class _Direction:
     """What a cell needs of one direction. The gates lie side by side along the last axis."""
 
     number: int
-    recurrence: Value  # [hidden, gates * hidden]
+    ways: int
+    hidden: Dim
+    recurrence: Product
     recurrence_bias: Value  # [1, gates * hidden]
     activations: Sequence[Activation]
     clip: float | None
 
     def gates(self, x: Value, first: int, count: int = 1) -> Value:
-        hidden = self.recurrence.shape[0]
-        return slice_axis(x, -1, first * hidden, count * hidden)
+        return slice_axis(x, -1, first * self.hidden, count * self.hidden)
 
     def activated(self, which: int, x: Value) -> Value:
         return self.activations[which](x if self.clip is None else clamp(x, -self.clip, self.clip))
 
     def recurrent(self, h: Value, first: int, count: int) -> Value:
         """The hidden state's share in some gates."""
-        return p.matmul(h, self.gates(self.recurrence, first, count)) + self.gates(self.recurrence_bias, first, count)
+        share = self.recurrence(h, first * self.hidden, count * self.hidden)
+        return share + self.gates(self.recurrence_bias, first, count)
 
 
 @dataclass(frozen=True)
-class _Layer:
+class Layer:
     """The attributes that all three operators have."""
 
     direction: str
@@ -99,7 +145,7 @@ class _Layer:
         cell: Callable[..., list[Value]],
         gates: int,
         usual_activations: Sequence[str],
-        weights: tuple[Value, Value, Value | None],
+        weights: tuple[Weights, Weights, Value | None],
         x: Value,
         lengths: Value | None,
         first_states: Sequence[Value | None],
@@ -111,13 +157,11 @@ class _Layer:
             raise GeError(f"clip must be positive, not {self.clip}")
         w, r, b = weights
         check_rank(x, "X", 3, 3)
-        check_rank(r, "R", 3, 3)
         backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[self.direction]
         dtype, ways, hidden = x.dtype, len(backward), self.hidden_size or r.shape[2]
         x, width = widened(move_axis(x, self.layout, 0)), gates * hidden
         steps, batch, inputs = x.shape
-        w = widened(conform(w, (ways, width, inputs), "W"))
-        r = widened(conform(r, (ways, width, hidden), "R"))
+        w, r = w.conformed((ways, width, inputs), "W"), r.conformed((ways, width, hidden), "R")
         b = full((ways, 2 * width), 0, x.dtype) if b is None else widened(conform(b, (ways, 2 * width), "B"))
         if lengths is not None:
             lengths = reshape(cast(as_indices(conform(lengths, [batch], "sequence_lens")), DType.I64), (batch, 1))
@@ -131,12 +175,12 @@ class _Layer:
         parameters = iter(self.alphas), iter(self.betas)
         functions = [_activation(name, parameters) for name in names]
 
-        shares = p.matmul(reshape(x, (steps * batch, inputs)), transpose(reshape(w, (ways * width, inputs)), (1, 0)))
+        shares = w.times_all(reshape(x, (steps * batch, inputs)))
         shares = reshape(shares + reshape(slice_axis(b, 1, 0, width), (1, ways * width)), (steps, batch, ways, width))
         results = []
         for way, back in enumerate(backward):
-            recurrence, bias = transpose(pick(r, 0, way), (1, 0)), slice_axis(pick(b, 0, way), 0, width, width)
-            own = _Direction(way, recurrence, reshape(bias, (1, width)), functions[way * each :][:each], self.clip)
+            bias = reshape(slice_axis(pick(b, 0, way), 0, width, width), (1, width))
+            own = _Direction(way, ways, hidden, r.direction(way), bias, functions[way * each :][:each], self.clip)
             state = [pick(first, 0, way) for first in states]
             results.append(_over_time(cell, own, shares, state, lengths, back))
         y, *last = zip(*results)
@@ -197,8 +241,8 @@ def RNN(
     def cell(own: _Direction, share: Value, h: Value) -> list[Value]:
         return [own.activated(0, share + own.recurrent(h, 0, 1))]
 
-    layer = _Layer(direction, hidden_size, layout, clip, activations, activation_alpha, activation_beta)
-    return layer.run(cell, 1, ["Tanh"], (W, R, B), X, sequence_lens, [initial_h])
+    layer = Layer(direction, hidden_size, layout, clip, activations, activation_alpha, activation_beta)
+    return layer.run(cell, 1, ["Tanh"], (_Floats(W), _Floats(R), B), X, sequence_lens, [initial_h])
 
 
 @operator("Y Y_h", domain="onnx")
@@ -227,8 +271,28 @@ def GRU(
         remembered = reset * own.gates(recurrent, 2) if linear_before_reset else own.recurrent(reset * h, 2, 1)
         return [(1 - update) * own.activated(1, own.gates(share, 2) + remembered) + update * h]
 
-    layer = _Layer(direction, hidden_size, layout, clip, activations, activation_alpha, activation_beta)
-    return layer.run(cell, 3, ["Sigmoid", "Tanh"], (W, R, B), X, sequence_lens, [initial_h])
+    layer = Layer(direction, hidden_size, layout, clip, activations, activation_alpha, activation_beta)
+    return layer.run(cell, 3, ["Sigmoid", "Tanh"], (_Floats(W), _Floats(R), B), X, sequence_lens, [initial_h])
+
+
+def lstm_cell(peepholes: Value | None, input_forget: int) -> Callable[..., list[Value]]:
+    """An LSTM's step, for `Layer.run`."""
+
+    def cell(own: _Direction, share: Value, h: Value, c: Value) -> list[Value]:
+        total = share + own.recurrent(h, 0, 4)
+
+        def gate(place: int, c: Value) -> Value:
+            x = own.gates(total, place)
+            if peepholes is not None:
+                vectors = widened(conform(peepholes, (own.ways, 3 * own.hidden), "P"))
+                x = x + own.gates(pick(vectors, 0, own.number), place) * c
+            return own.activated(0, x)
+
+        admit = gate(0, c)
+        c = (1 - admit if input_forget else gate(2, c)) * c + admit * own.activated(1, own.gates(total, 3))
+        return [gate(1, c) * own.activations[2](c), c]
+
+    return cell
 
 
 @operator("Y Y_h Y_c", domain="onnx")
@@ -255,20 +319,8 @@ def LSTM(
 
     As in ONNX Runtime, `clip` bounds what goes into the gates, and not the cell state.
     """
-
-    def cell(own: _Direction, share: Value, h: Value, c: Value) -> list[Value]:
-        total = share + own.recurrent(h, 0, 4)
-
-        def gate(place: int, c: Value) -> Value:
-            x = own.gates(total, place)
-            if P is not None:
-                peepholes = widened(conform(P, (R.shape[0], 3 * c.shape[1]), "P"))
-                x = x + own.gates(pick(peepholes, 0, own.number), place) * c
-            return own.activated(0, x)
-
-        admit = gate(0, c)
-        c = (1 - admit if input_forget else gate(2, c)) * c + admit * own.activated(1, own.gates(total, 3))
-        return [gate(1, c) * own.activations[2](c), c]
-
-    layer = _Layer(direction, hidden_size, layout, clip, activations, activation_alpha, activation_beta)
-    return layer.run(cell, 4, ["Sigmoid", "Tanh", "Tanh"], (W, R, B), X, sequence_lens, [initial_h, initial_c])
+    cell = lstm_cell(P, input_forget)
+    layer = Layer(direction, hidden_size, layout, clip, activations, activation_alpha, activation_beta)
+    return layer.run(
+        cell, 4, ["Sigmoid", "Tanh", "Tanh"], (_Floats(W), _Floats(R), B), X, sequence_lens, [initial_h, initial_c]
+    )

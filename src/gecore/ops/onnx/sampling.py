@@ -26,11 +26,13 @@ from gecore.ops.arrays import (
     clamp,
     concat,
     conform,
+    flattened,
     full,
     per_channel,
     pick,
     reduce,
     reshape,
+    slice_axis,
     static_size,
     widened,
 )
@@ -153,6 +155,36 @@ def RoiAlign(
         pooled = reduce(p.select(used, functools.reduce(p.maximum, terms), wide.dtype.lowest), "max", [3, 5])
     pooled = p.select(total > 0, pooled, 0)
     return cast(reshape(pooled, (*pooled.shape[:2], output_height, output_width)), x.dtype)
+
+
+@operator(domain="onnx")
+def MaxRoiPool(x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Value:
+    """Each box (image, x1, y1, x2, y2), rounded to pixels and cut into bins, with each bin's maximum, or 0 if empty."""
+    check_rank(x, "the input", 4, 4)
+    check_rank(rois, "the boxes", 2, 2)
+    check_length(pooled_shape, "pooled_shape", 2)
+    require(1, "<=", min(pooled_shape), "pooled_shape must be positive")
+    rois = widened(conform(rois, (rois.shape[0], 5), "the boxes"))
+    scaled = rois * spatial_scale
+    corners = p.select(scaled < 0, p.ceil(scaled - 0.5), p.floor(scaled + 0.5))
+    # The axes below are box, channel, row of bins, row in the bin, column of bins, column in the bin.
+    places, inside = [], []
+    for axis, extent, bins, column in ((2, x.shape[2], pooled_shape[0], 2), (4, x.shape[3], pooled_shape[1], 1)):
+        start, end = (along(pick(corners, 1, corner), 0, 6) for corner in (column, column + 2))
+        pitch, number = p.maximum(end - start + 1, 1) / bins, along(cast(p.iota(size=bins), rois.dtype), axis, 6)
+        first, stop = (
+            cast(clamp(start + edge, 0, extent), DType.I64)
+            for edge in (p.floor(number * pitch), p.ceil((number + 1) * pitch))
+        )
+        most = concat([flattened(stop - first), full([1], 1, DType.I64)], 0)
+        place = first + along(p.iota(size=dims_of(reduce(most, "max", [0]), "a bin's size", 1)[0]), axis + 1, 6)
+        places.append(p.minimum(place, extent - 1))
+        inside.append(place < stop)
+    images, batch = reshape(x, (*x.shape[:3], 1, x.shape[3], 1)), along(cast(pick(rois, 1, 0), DType.I64), 0, 6)
+    pixels = p.select(inside[0] & inside[1], p.gather(images, [batch, *places], axes=[0, 2, 4]), x.dtype.lowest)
+    is_filled = slice_axis(inside[0], 3, 0, 1) & slice_axis(inside[1], 5, 0, 1)
+    pooled = p.select(is_filled, reduce(pixels, "max", [3, 5]), 0)
+    return reshape(pooled, (*pooled.shape[:2], *pooled_shape))
 
 
 @operator(domain="onnx")

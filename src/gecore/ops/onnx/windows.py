@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gecore.errors import GeError
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
@@ -20,21 +21,28 @@ from gecore.ops.arrays import (
     conform,
     flattened,
     full,
+    pad_axis,
+    per_channel,
     reshape,
     slice_axis,
+    take,
     transpose,
     widened,
+    with_axes,
 )
 from gecore.ops.convolution import convolve, convolve_transposed, filter_sizes, transposed_extents
 from gecore.ops.declaration import operator, require
 from gecore.ops.known import dims_of
 from gecore.ops.pooling import average_pool, overhanging, pool
+from gecore.ops.products import matmul
 from gecore.ops.windows import Window, halves
 
 Ints = Sequence[int]
 
 
-def window_of(x: Value, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> Window:
+def window_of(
+    x: Value, sizes: Ints, strides: Ints = (), dilations: Ints = (), pads: Ints = (), auto_pad: str = "NOTSET"
+) -> Window:
     """The window that ONNX's attributes describe. Empty lists stand for their defaults."""
     check_choice("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""))
     check_rank(x, "the input", 3)
@@ -47,6 +55,36 @@ def window_of(x: Value, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints,
     return window.padded_same(x.shape[2:], auto_pad == "SAME_LOWER") if auto_pad.startswith("SAME") else window
 
 
+def _with_window(w: Value, kernel_shape: Ints) -> Value:
+    """A filter, with the window that `kernel_shape` gives it, if that is not empty."""
+    return conform(w, (*w.shape[:2], *kernel_shape), "by kernel_shape, the filter") if kernel_shape else w
+
+
+def _convolve_unfolded(x: Value, w: Value, b: Value | None, steps: Window, auto_pad: str, groups: int) -> Value:
+    """A convolution whose window has an open size, as one product with a copy of each window."""
+    reason = f"the filter {w.type} does not fit the input {x.type} in {groups} groups"
+    if groups < 1:
+        raise GeError(reason)
+    require(w.shape[0] % groups, "==", 0, reason)
+    require(w.shape[1] * groups, "==", x.shape[1], reason)
+    count, sizes = x.rank - 2, list[Dim]()
+    for place in range(count):  # each spatial axis becomes the places in a window, and the windows
+        axis, stride, dilation = 2 + 2 * place, steps.strides[place], steps.dilations[place]
+        extent, reach, pads = x.shape[axis], (w.shape[2 + place] - 1) * dilation + 1, steps.pads[place]
+        if auto_pad.startswith("SAME"):
+            total = symbolic.maximum((symbolic.ceil_div(extent, stride) - 1) * stride + reach - extent, 0)
+            pads = halves(total, auto_pad == "SAME_LOWER")
+        x = pad_axis(x, axis, *pads)
+        require(reach, "<=", x.shape[axis], "the window is larger than the padded input")
+        sizes.append((x.shape[axis] - reach) // stride + 1)
+        taps, starts = p.iota(size=w.shape[2 + place]) * dilation, p.iota(size=sizes[-1]) * stride
+        x = take(x, with_axes(taps, [1]) + with_axes(starts, [0]), axis)
+    x, depth = transpose(x, [0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2)]), symbolic.product(w.shape[1:])
+    columns = reshape(x, (x.shape[0], groups, depth, symbolic.product(sizes)))
+    y = reshape(matmul(reshape(w, (groups, w.shape[0] // groups, depth)), columns), (x.shape[0], w.shape[0], *sizes))
+    return y if b is None else y + per_channel(b, y, 1, "the bias")
+
+
 @operator(domain="onnx")
 def Conv(
     x: Value,
@@ -56,10 +94,15 @@ def Conv(
     auto_pad: str = "NOTSET",
     dilations: Ints = (),
     group: int = 1,
+    kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
     """Correlate x [batch, in, spatial...] with w [out, in / group, window...], and add a bias."""
+    w = _with_window(w, kernel_shape)
+    if not all(isinstance(size, int) for size in w.shape[2:]):
+        steps = window_of(x, [1] * (w.rank - 2), strides, dilations, pads, auto_pad)
+        return _convolve_unfolded(x, w, b, steps, auto_pad, group)
     return convolve(x, w, b, window_of(x, filter_sizes(w), strides, dilations, pads, auto_pad), group)
 
 
@@ -72,13 +115,14 @@ def ConvTranspose(
     auto_pad: str = "NOTSET",
     dilations: Ints = (),
     group: int = 1,
+    kernel_shape: Ints = (),
     output_padding: Ints = (),
     output_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
     """The transpose of Conv, with w [in, out / group, window...]. `output_shape` or SAME decides the padding."""
-    same = auto_pad in ("SAME_UPPER", "SAME_LOWER")
+    w, same = _with_window(w, kernel_shape), auto_pad in ("SAME_UPPER", "SAME_LOWER")
     window = window_of(x, filter_sizes(w), strides, dilations, pads, "VALID" if same or output_shape else auto_pad)
     extents = transposed_extents(x, window, output_padding or [0] * (x.rank - 2))
     if same or output_shape:

@@ -6,6 +6,7 @@ these takes any operands that NumPy would broadcast, numbers too, and adds the v
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,19 +55,35 @@ def common_size(a: Dim, b: Dim) -> Dim:
     for unit, other in ((a, b), (b, a)):
         if unit == symbolic.minimum(other, 1):  # as `x[-1:]` is, beside x
             return other
+    if symbolic.symbols_of(a) == symbolic.symbols_of(b) and not _is_stretched(a, b):
+        for smaller, larger in ((a, b), (b, a)):
+            if symbolic.at_most(smaller, larger) and not symbolic.at_most(larger, 1):  # as `n // 7` is, beside n
+                return larger
     # Either may be 1. Then the other one counts, even if it is 0.
     return symbolic.maximum(a, b) * symbolic.minimum(symbolic.minimum(a, b), 1)
 
 
+def _is_stretched(*sizes: Dim) -> bool:
+    """Whether one of them is already the result of a broadcast."""
+    return any(atom.op == "max" and len(atom.symbols) > 1 for size in sizes for atom in symbolic.compounds_of(size))
+
+
+# Values for symbols, among which is a multiple, and one more than a multiple, of each stride that models use.
+_USUAL_SIZES = (2, 3, 8, 9, 64, 65, 840, 841, 80640, 80641)
+
+
+@functools.lru_cache(maxsize=1 << 12)
 def _must_agree(a: Dim, b: Dim) -> bool:
-    """Two expressions of the same symbols, like `n` and `min(n, 512)`, are meant to be equal, not to broadcast."""
+    """Two expressions of the same symbols that are often equal, like `n` and `min(n, 512)`, are meant to be."""
     if symbolic.at_most(a, 1) or symbolic.at_most(b, 1):
         return False
-    never_one = symbolic.differ(a, 1) and symbolic.differ(b, 1)
-    stretched = any(
-        atom.op == "max" for size in (a, b) for atom in symbolic.compounds_of(size) if len(atom.symbols) > 1
-    )
-    return never_one or (symbolic.symbols_of(a) == symbolic.symbols_of(b) and not stretched)
+    if a == b or (symbolic.differ(a, 1) and symbolic.differ(b, 1)):
+        return True
+    symbols = symbolic.symbols_of(a)
+    if symbols != symbolic.symbols_of(b) or _is_stretched(a, b):
+        return False
+    samples = ({symbol: min(max(size, symbol.lo), symbol.hi) for symbol in symbols} for size in _USUAL_SIZES)
+    return any(symbolic.evaluate(a, sample) == symbolic.evaluate(b, sample) > 1 for sample in samples)
 
 
 def common_shape(*shapes: Shape) -> Shape:

@@ -57,50 +57,66 @@ def _once_forms_settle(trace: Callable[[], T]) -> T:
             return trace()
 
 
+class RanksDiffer(NeedsConstant):
+    """An If's branches give different ranks. `branch(True)` adds then_branch alone, and gives the If's outputs."""
+
+    condition: Value
+    branch: Callable[[bool], list[Item | None]]
+
+
+def choose(cond: Value, if_true: Callable[[], list[Item]], if_false: Callable[[], list[Item]]) -> list[Item]:
+    """GE's If, with what two functions add as its branches."""
+    forms: list[Form] = []
+
+    def as_branch(function: Callable[[], list[Item]]) -> list[Value]:
+        items = function()
+        forms[:] = forms or map(Form.of, items)
+        return _as_tensors(forms, items)
+
+    functions = {"then_branch": partial(as_branch, if_true), "else_branch": partial(as_branch, if_false)}
+    (then_graph, else_graph), captured = _once_forms_settle(lambda: trace_branches(functions, Level.TYPED))
+    for a, b in zip(then_graph.outputs, else_graph.outputs, strict=True):
+        if a.rank != b.rank:
+            raise RanksDiffer(
+                f"an output is {a.type} in then_branch but {b.type} in else_branch, and ranks are fixed. So the "
+                "condition must be known at compile time (for one on shapes, `input_shape` is enough)",
+                [cond],
+            )
+    # To GE's If, a vector that holds one False is true.
+    scalar = Reshape(cond, constant([])) if cond.rank else cond
+    return _as_items(forms, If(scalar, captured, then_branch=then_graph, else_branch=else_graph))
+
+
 @converts("If")
 def _if(cond: Value, *, then_branch: GraphProto, else_branch: GraphProto, site: Site) -> list[Item | None]:
     if cond.dtype is not DType.BOOL:
         raise GeError(f"the condition must be bool, not {cond.dtype}")
     # An output that nobody reads may differ in rank between the branches, and do no harm.
     places = [place for place, is_read in enumerate(site.wanted) if is_read]
-    forms: list[Form] = []
 
     def convert(graph: GraphProto) -> list[Item]:
         if graph.input or len(graph.output) != len(site.wanted):
             raise GeError(f"the branch '{graph.name}' must have no inputs and {len(site.wanted)} outputs")
         return site.scope.convert_graph(graph, {}, [graph.output[place].name for place in places])
 
-    def as_branch(graph: GraphProto) -> list[Value]:
-        items = convert(graph)
-        forms[:] = forms or map(Form.of, items)
-        return _as_tensors(forms, items)
+    def as_outputs(results: Sequence[Item]) -> list[Item | None]:
+        found = dict(zip(places, results, strict=True))
+        return [found.get(place) for place in range(len(site.wanted))]
 
-    def convert_both() -> list[Item]:
-        functions = {"then_branch": partial(as_branch, then_branch), "else_branch": partial(as_branch, else_branch)}
-        (then_graph, else_graph), captured = _once_forms_settle(lambda: trace_branches(functions, Level.TYPED))
-        for a, b in zip(then_graph.outputs, else_graph.outputs, strict=True):
-            if a.rank != b.rank:
-                raise NeedsConstant(
-                    f"an output is {a.type} in then_branch but {b.type} in else_branch, and ranks are fixed. So the "
-                    "condition must be known at compile time (for one on shapes, `input_shape` is enough)",
-                    [cond],
-                )
-        # To GE's If, a vector that holds one False is true.
-        scalar = Reshape(cond, constant([])) if cond.rank else cond
-        return _as_items(forms, If(scalar, captured, then_branch=then_graph, else_branch=else_graph))
+    def branch(condition: bool) -> list[Item | None]:
+        return as_outputs(convert(then_branch if condition else else_branch))
 
     if cond.constant is not None and cond.constant.size == 1:
-        results = convert(then_branch if cond.constant.item() else else_branch)
-    else:
-        try:
-            results = convert_both()
-        except GeError:
-            if (sizes := _equal_unless_empty(cond)) is None:
-                raise
+        return branch(cond.constant.item())
+    try:
+        return as_outputs(choose(cond, partial(convert, then_branch), partial(convert, else_branch)))
+    except GeError as error:
+        if (sizes := _equal_unless_empty(cond)) is not None:
             require(sizes[0], "==", sizes[1], "the branch for an empty tensor cannot be compiled with the other")
-            results = convert(then_branch)
-    found = dict(zip(places, results, strict=True))
-    return [found.get(place) for place in range(len(site.wanted))]
+            return branch(True)
+        if isinstance(error, RanksDiffer):
+            error.condition, error.branch = cond, branch
+        raise
 
 
 def _equal_unless_empty(cond: Value) -> tuple[Dim, Dim] | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 from gecore.errors import GeError
 from gecore.frontends.onnx.registry import Site, constant, converts, same_name
@@ -18,7 +20,7 @@ from gecore.ops.onnx import quantisation
 from gecore.ops.shapes import Identity, Unsqueeze, ZerosLike
 
 same_name(ge.Add, ge.Sub, ge.Mul, ge.Pow, ge.Abs, ge.Neg, ge.Sign, ge.Sqrt, ge.Reciprocal, ge.Floor, ge.Ceil, ge.Round)
-same_name(ge.Exp, ge.Log, ge.Expm1, ge.Log1p, ge.Sin, ge.Cos, ge.Tan, ge.Erf)
+same_name(ge.Exp, ge.Log, ge.Expm1, ge.Log1p, ge.Sin, ge.Cos, ge.Tan)
 same_name(ge.Equal, ge.Less, ge.Greater, ge.BitwiseAnd, ge.BitwiseOr, ge.BitwiseXor)
 same_name(act.Relu, act.Sigmoid, act.Tanh, act.Elu, act.Softplus, act.Mish, act.HardSigmoid, act.HardSwish)
 same_name(own.Asin, own.Acos, own.Atan, own.Sinh, own.Cosh, own.Asinh, own.Acosh, own.Atanh)
@@ -36,6 +38,26 @@ converts("Gelu")(act.GeluV2)
 def cast(x: Value, dtype: DType) -> Value:
     """x in this type, with a Cast only if it has another."""
     return x if x.dtype is dtype else ge.Cast(x, dst_type=dtype)
+
+
+def through_floats(function: Callable[[Value], Value], x: Value) -> Value:
+    """A function of floats, where ONNX also allows integers. Its result is then truncated."""
+    return cast(function(cast(x, DType.F64)), x.dtype) if x.dtype.is_integer else function(x)
+
+
+@converts("Erf")
+def _erf(x: Value) -> Value:
+    return through_floats(ge.Erf, x)
+
+
+@converts("Shrink")
+def _shrink(x: Value, *, bias: float, lambd: float) -> Value:
+    def shrink(x: Value) -> Value:
+        above, below, zero = (constant(number, x.dtype.numpy) for number in (lambd, -lambd, 0))
+        positive = ge.SelectV2(ge.Greater(x, above), ge.Adds(x, value=-bias), zero)
+        return ge.SelectV2(ge.Less(x, below), ge.Adds(x, value=bias), positive)
+
+    return through_floats(shrink, x)
 
 
 @converts("Div")
@@ -90,20 +112,24 @@ def _clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value
     return ge.ClipByValue(x, lo, hi)
 
 
-def _cast_to(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
-    if dtype.is_coded:
-        return quantisation.Cast(x, dtype=dtype, saturate=bool(saturate), round_mode=round_mode)
-    return ge.Cast(x, dst_type=dtype)
+def _cast_to(x: Value, dtype: DType, site: Site, saturate: int = 1, round_mode: str = "up") -> Value:
+    if not dtype.is_coded:
+        return ge.Cast(x, dst_type=dtype)
+    # Before opset 24, infinity becomes NaN in the two types that have no negative zero, even with `saturate`.
+    to_nan = site.opset < 24 and dtype in (DType.F8E4M3FNUZ, DType.F8E5M2FNUZ)
+    return quantisation.Cast(
+        x, dtype=dtype, saturate=bool(saturate), round_mode=round_mode, saturate_infinity=not to_nan
+    )
 
 
 @converts("Cast")
-def _cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return _cast_to(x, dtype_of(to), saturate, round_mode)
+def _cast(x: Value, *, to: int, site: Site, **overflow: Any) -> Value:
+    return _cast_to(x, dtype_of(to), site, **overflow)
 
 
 @converts("CastLike")
-def _cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return _cast_to(x, like.dtype, saturate, round_mode)
+def _cast_like(x: Value, like: Value, *, site: Site, **overflow: Any) -> Value:
+    return _cast_to(x, like.dtype, site, **overflow)
 
 
 @converts("BitCast")

@@ -39,12 +39,14 @@ def _gemm(
         y = products.BatchMatMulV2(a, b, adj_x1=bool(transA) and a.rank > 1, adj_x2=bool(transB))
     else:
         y = products.MatMulV2(a, b, transpose_x1=bool(transA), transpose_x2=bool(transB))
-    y = y if alpha == 1 else Muls(y, value=alpha)
-    if c is None or beta == 0:
-        return y
-    if c.rank > y.rank:
-        raise GeError(f"C must broadcast to the product, {y.type}, but is {c.type}")
-    return Add(y, c if beta == 1 else Muls(c, value=beta))
+    # Integers that a fraction scales are truncated only at the end.
+    dtype = DType.F64 if y.dtype.is_integer and not all(x >= 0 and x.is_integer() for x in (alpha, beta)) else y.dtype
+    total = y if alpha == 1 else Muls(cast(y, dtype), value=alpha)
+    if c is not None and beta != 0:
+        if c.rank > y.rank or c.dtype is not y.dtype:
+            raise GeError(f"C must broadcast to the product, {y.type}, but is {c.type}")
+        total = Add(cast(total, dtype), cast(c, dtype) if beta == 1 else Muls(cast(c, dtype), value=beta))
+    return cast(total, y.dtype)
 
 
 @converts("Einsum")
@@ -58,109 +60,69 @@ def _fixed_pads(window: Window) -> list[int] | None:
     return pads if len(pads) == 2 * len(window.pads) else None
 
 
-def _check_kernel_shape(kernel_shape: Ints, w: Value) -> None:
-    if kernel_shape and list(kernel_shape) != filter_sizes(w):
-        raise GeError(f"kernel_shape is {list(kernel_shape)}, but the filter is {w.type}")
+def _fixed_window(x: Value, w: Value, kernel_shape: Ints = (), **steps: Any) -> Window | None:
+    """A convolution's window, if GE's attributes can hold it: neither it nor its pads follow an open size."""
+    if not all(isinstance(size, int) for size in w.shape[2:]) or kernel_shape not in ((), w.shape[2:]):
+        return None
+    window = window_of(x, filter_sizes(w), **steps)
+    return None if _fixed_pads(window) is None else window
+
+
+def _ge_steps(window: Window, layout: str) -> dict[str, Any]:
+    """A window in GE's words. One over a line becomes one over a single row."""
+    ones, zeros = [1] * (len(layout) - len(window.sizes)), [0, 0] * (len(layout) - 2 - len(window.sizes))
+    return {
+        "strides": [*ones, *window.strides],
+        "pads": [*zeros, *(_fixed_pads(window) or ())],
+        "dilations": [*ones, *window.dilations],
+        "data_format": layout,
+        "filter_format": layout,
+    }
 
 
 @converts("Conv")
-def _conv(
-    x: Value,
-    w: Value,
-    b: Value | None = None,
-    *,
-    auto_pad: str,
-    group: int,
-    dilations: Ints = (),
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    _check_kernel_shape(kernel_shape, w)
-    window = window_of(x, filter_sizes(w), strides, dilations, pads, auto_pad)
-    fixed = _fixed_pads(window)
-    if fixed is None or x.rank > 5:
-        return windows.Conv(x, w, b, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
-    is_line = x.rank == 3
-    if is_line:
-        x, w, fixed = Unsqueeze(x, axes=[2]), Unsqueeze(w, axes=[2]), [0, 0, *fixed]
-    operator, layout = (Conv2D, "NCHW") if x.rank == 4 else (Conv3D, "NCDHW")
-    strides, dilations = ([1] * (2 + is_line) + list(steps) for steps in (window.strides, window.dilations))
-    y = operator(
-        x,
-        w,
-        b,
-        strides=strides,
-        pads=fixed,
-        dilations=dilations,
-        groups=group,
-        data_format=layout,
-        filter_format=layout,
-    )
-    return Squeeze(y, axis=[2]) if is_line else y
+def _conv(x: Value, w: Value, b: Value | None = None, *, group: int, **attributes: Any) -> Value:
+    if x.rank > 5 or (window := _fixed_window(x, w, **attributes)) is None:
+        return windows.Conv(x, w, b, group=group, **attributes)
+    if x.rank == 5:
+        return Conv3D(x, w, b, groups=group, **_ge_steps(window, "NCDHW"))
+    if x.rank == 4:
+        return Conv2D(x, w, b, groups=group, **_ge_steps(window, "NCHW"))
+    row, line_filter = Unsqueeze(x, axes=[2]), Unsqueeze(w, axes=[2])
+    return Squeeze(Conv2D(row, line_filter, b, groups=group, **_ge_steps(window, "NCHW")), axis=[2])
 
 
 @converts("ConvTranspose")
 def _conv_transpose(
-    x: Value,
-    w: Value,
-    b: Value | None = None,
-    *,
-    auto_pad: str,
-    group: int,
-    dilations: Ints = (),
-    kernel_shape: Ints = (),
-    output_padding: Ints = (),
-    output_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    x: Value, w: Value, b: Value | None = None, *, group: int, output_padding: Ints = (), **attributes: Any
 ) -> Value:
-    _check_kernel_shape(kernel_shape, w)
-    if x.rank != 4 or output_shape or auto_pad.startswith("SAME"):
-        steps: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
-        return windows.ConvTranspose(
-            x, w, b, auto_pad=auto_pad, group=group, output_padding=output_padding, output_shape=output_shape, **steps
-        )
-    window = window_of(x, filter_sizes(w), strides, dilations, pads, auto_pad)
-    return Conv2DTranspose(
-        constant([0, 0, 0, 0], "i4"),
-        x,
-        w,
-        b,
-        strides=[1, 1, *window.strides],
-        pads=_fixed_pads(window) or (),
-        dilations=[1, 1, *window.dilations],
-        groups=group,
-        data_format="NCHW",
-        output_padding=[0, 0, *(output_padding or (0, 0))],
-        filter_format="NCHW",
-    )
+    decides_pads = "output_shape" in attributes or attributes["auto_pad"].startswith("SAME")
+    if x.rank != 4 or decides_pads or (window := _fixed_window(x, w, **attributes)) is None:
+        return windows.ConvTranspose(x, w, b, group=group, output_padding=output_padding, **attributes)
+    inferred, more = constant([0, 0, 0, 0], "i4"), [0, 0, *(output_padding or (0, 0))]
+    return Conv2DTranspose(inferred, x, w, b, groups=group, output_padding=more, **_ge_steps(window, "NCHW"))
 
 
-def _pool_attributes(x: Value, attributes: dict[str, Any]) -> dict[str, Any] | None:
+def _pool_attributes(x: Value, kernel_shape: Ints, ceil_mode: int = 0, **steps: Any) -> dict[str, Any] | None:
     """A pool's attributes in GE's words, if GE's pools can hold them."""
-    window = window_of(x, *(attributes[name] for name in ("kernel_shape", "strides", "dilations", "pads", "auto_pad")))
-    pads = _fixed_pads(window)
-    if x.rank != 4 or pads is None or max(window.dilations) > 1:
+    window = window_of(x, kernel_shape, **steps)
+    if x.rank != 4 or (pads := _fixed_pads(window)) is None or max(window.dilations) > 1:
         return None
-    ceil_mode = bool(attributes["ceil_mode"])
-    return {"ksize": [1, 1, *window.sizes], "strides": [1, 1, *window.strides], "pads": pads, "ceil_mode": ceil_mode}
-
-
-_POOL_DEFAULTS = {"ceil_mode": 0, "dilations": (), "pads": (), "strides": ()}
+    sizes, strides = [1, 1, *window.sizes], [1, 1, *window.strides]
+    return {"ksize": sizes, "strides": strides, "pads": pads, "ceil_mode": bool(ceil_mode)}
 
 
 @converts("MaxPool")
 def _max_pool(x: Value, *, site: Site, storage_order: int = 0, **attributes: Any) -> Value | Sequence[Value]:
     if any(site.wanted[1:]):
         return windows.MaxPoolWithIndices(x, storage_order=storage_order, **attributes)
-    ours = _pool_attributes(x, _POOL_DEFAULTS | attributes)
+    ours = _pool_attributes(x, **attributes)
     return pooling.MaxPoolV3(x, **ours) if ours else windows.MaxPool(x, **attributes)
 
 
 @converts("AveragePool")
 def _average_pool(x: Value, *, count_include_pad: int, **attributes: Any) -> Value:
-    if ours := _pool_attributes(x, _POOL_DEFAULTS | attributes):
+    if ours := _pool_attributes(x, **attributes):
         return pooling.AvgPoolV2(x, exclusive=not count_include_pad, **ours)
     return windows.AveragePool(x, count_include_pad=count_include_pad, **attributes)
 

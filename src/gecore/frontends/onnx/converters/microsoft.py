@@ -10,7 +10,7 @@ from gecore.errors import GeError
 from gecore.frontends.onnx.containers import Item
 from gecore.frontends.onnx.registry import CONVERTERS, Converter, Site
 from gecore.ops.declaration import Operator
-from gecore.ops.microsoft import attention, layers, quantised, rotary
+from gecore.ops.microsoft import attention, integers, layers, quantised, rotary
 
 
 def _kind_of(value: object) -> str:
@@ -42,6 +42,11 @@ _OPERATORS: tuple[Operator[..., Any], ...] = (
     attention.Attention,
     attention.GroupQueryAttention,
     attention.MultiHeadAttention,
+    integers.DynamicQuantizeLSTM,
+    integers.DynamicQuantizeMatMul,
+    integers.MatMulIntegerToFloat,
+    integers.QAttention,
+    integers.QEmbedLayerNormalization,
     layers.BiasGelu,
     layers.EmbedLayerNormalization,
     layers.FastGelu,
@@ -53,6 +58,7 @@ _OPERATORS: tuple[Operator[..., Any], ...] = (
     layers.SkipLayerNormalization,
     layers.SkipSimplifiedLayerNormalization,
     quantised.GatherBlockQuantized,
+    quantised.MatMulBnb4,
     quantised.MatMulNBits,
     rotary.RotaryEmbedding,
 )

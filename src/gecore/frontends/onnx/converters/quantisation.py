@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from gecore.errors import GeError
 from gecore.frontends.onnx.converters.elementwise import cast
 from gecore.frontends.onnx.registry import constant, converts, same_name
-from gecore.frontends.onnx.tensors import dtype_of
-from gecore.ir.dtypes import DType
+from gecore.frontends.onnx.tensors import dtype_of, unpacked
+from gecore.ir.dtypes import Array, DType
 from gecore.ir.graph import Value
 from gecore.ops.arithmetic import Add, Mul, RealDiv
 from gecore.ops.onnx import quantisation as ops
+from gecore.ops.onnx.gguf import DequantizePacked
 from gecore.ops.shapes import Reshape, Unsqueeze
 
-same_name(ops.DynamicQuantizeLinear, ops.MatMulInteger)
+same_name(ops.ConvInteger, ops.DynamicQuantizeLinear, ops.MatMulInteger)
 
 
 @converts("QuantizeLinear")
@@ -53,17 +57,23 @@ def dequantize(
     return ops.DequantizeLinear(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
 
 
-@converts("ConvInteger")
-def _conv_integer(
-    x: Value,
-    w: Value,
-    x_zero_point: Value | None = None,
-    w_zero_point: Value | None = None,
-    *,
-    kernel_shape: Sequence[int] = (),
-    **attributes: Any,
-) -> Value:
-    return ops.ConvInteger(x, w, x_zero_point, w_zero_point, **attributes)
+@converts("DequantizePacked")
+def _dequantize_packed(x: Value, *, format: str, shape: Sequence[int], output_dtype: int) -> Value:
+    return DequantizePacked(x, format=format, shape=shape, dtype=dtype_of(output_dtype), codebook=_codebook(format))
+
+
+def _codebook(format: str) -> Array | None:
+    """The table of a GGUF format that has one. These have thousands of rows, and come with onnx's reference."""
+    try:
+        codebooks = importlib.import_module("onnx.reference.ops._gguf_codebooks").CODEBOOKS
+    except ImportError:
+        return None
+    name = format.removeprefix("gguf:").replace("iq1_m", "iq1_s").replace("_", "") + "_grid"
+    if name not in codebooks:
+        return None
+    width, values, bits, digits = codebooks[name]
+    places = unpacked(np.frombuffer(bytes.fromhex(digits), np.uint8), bits, len(digits) * 4 // bits)
+    return np.array(values, np.float32)[places].reshape(-1, width)
 
 
 def _requantized(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero_point: Value) -> Value:
@@ -93,7 +103,7 @@ def _q_linear_conv(
     bias: Value | None = None,
     **attributes: Any,
 ) -> Value:
-    sums = _conv_integer(x, w, x_zero, w_zero, **attributes)
+    sums = ops.ConvInteger(x, w, x_zero, w_zero, **attributes)
     channels = constant([-1, *[1] * (x.rank - 2)])
     sums = Add(sums, Reshape(bias, channels)) if bias else sums
     return _requantized(sums, x_scale, Reshape(w_scale, channels), y_scale, y_zero)

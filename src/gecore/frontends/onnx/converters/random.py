@@ -13,7 +13,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops.arithmetic import GreaterEqual, RealDiv, SelectV2, Sub
 from gecore.ops.arrays import is_number
-from gecore.ops.onnx.random import RandomNormal, RandomUniform
+from gecore.ops.onnx.random import Multinomial, RandomNormal, RandomUniform
 from gecore.ops.shapes import Fill, Identity
 
 
@@ -29,6 +29,11 @@ def _distribution(op_type: str, draw: Callable[..., Value]) -> None:
 
 _distribution("RandomNormal", RandomNormal)
 _distribution("RandomUniform", RandomUniform)
+
+
+@converts("Multinomial")
+def _multinomial(x: Value, *, dtype: int, **attributes: Any) -> Value:
+    return Multinomial(x, dtype=dtype_of(dtype), **attributes)
 
 
 @converts("Dropout")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
-from gecore.frontends.onnx.converters.elementwise import cast, softmax_axes
+from gecore.frontends.onnx.converters.elementwise import cast, softmax_axes, through_floats
 from gecore.frontends.onnx.registry import Site, constant, converts, same_name
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
@@ -35,7 +36,7 @@ _reduction("ReduceMin", ge.ReduceMin)
 _reduction("ReduceProd", ge.ReduceProd)
 _reduction("ReduceL1", ge.ReduceSum, before=arithmetic.Abs)
 _reduction("ReduceSumSquare", ge.ReduceSum, before=arithmetic.Square)
-_reduction("ReduceLogSum", ge.ReduceSum, after=arithmetic.Log)
+_reduction("ReduceLogSum", ge.ReduceSum, after=partial(through_floats, arithmetic.Log))
 _reduction("ReduceL2", ReduceL2)
 _reduction("ReduceLogSumExp", ReduceLogSumExp)
 same_name(CumProd)

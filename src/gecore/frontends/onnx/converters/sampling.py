@@ -11,7 +11,7 @@ from gecore.ir.graph import Value
 from gecore.ops.onnx import fourier, sampling
 from gecore.ops.resize import Resize
 
-same_name(fourier.DFT, fourier.STFT, sampling.AffineGrid, sampling.DeformConv)
+same_name(fourier.DFT, fourier.STFT, sampling.AffineGrid, sampling.DeformConv, sampling.MaxRoiPool)
 
 
 @converts("MelWeightMatrix")
