@@ -19,7 +19,7 @@ namespace nb = nanobind;
 
 nb::object numpy_dtype(const ge_dtype &dtype) {
     nb::module_ numpy = nb::module_::import_("numpy");
-    if (!nb::hasattr(numpy, dtype.name)) nb::module_::import_("ml_dtypes");  // registers the name
+    if (!nb::hasattr(numpy, dtype.name)) nb::module_::import_("ml_dtypes"); // registers the name
     return numpy.attr("dtype")(dtype.name);
 }
 
@@ -28,7 +28,7 @@ nb::object copy_of(const ge_host_tensor &operand) {
     if (operand.rank > NPY_MAXDIMS) throw std::length_error("an operand of a host operator has too many axes");
     npy_intp strides[NPY_MAXDIMS];
     for (int64_t axis = 0; axis < operand.rank; axis++) strides[axis] = operand.shape[operand.rank + axis] * dtype.size;
-    auto *descr = reinterpret_cast<PyArray_Descr *>(numpy_dtype(dtype).release().ptr());  // the view steals it
+    auto *descr = reinterpret_cast<PyArray_Descr *>(numpy_dtype(dtype).release().ptr()); // the view steals it
     nb::object view = nb::steal(PyArray_NewFromDescr(&PyArray_Type, descr, static_cast<int>(operand.rank),
                                                      operand.shape, strides, operand.data, 0, nullptr));
     PyObject *copy = view ? PyArray_NewCopy(reinterpret_cast<PyArrayObject *>(view.ptr()), NPY_CORDER) : nullptr;
@@ -84,4 +84,4 @@ bool serve_host_request(PyObject *host, ge_call *call, ge_host_request *request)
     return false;
 }
 
-}  // namespace
+} // namespace

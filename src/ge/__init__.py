@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import onnx
 
     from ge import allocator as allocator
+    from ge import distributed as distributed
     from ge import error as error
     from ge import es as es
     from ge import ge_global as ge_global
@@ -41,7 +42,18 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["GeError", "Model", "Summary", "TensorSpec", "__version__", "compile", "load"]
-_SUBMODULES = ("allocator", "error", "es", "ge_global", "graph", "offline_compile", "onnx_backend", "session", "utils")
+_SUBMODULES = (
+    "allocator",
+    "distributed",
+    "error",
+    "es",
+    "ge_global",
+    "graph",
+    "offline_compile",
+    "onnx_backend",
+    "session",
+    "utils",
+)
 _INSPECTION = ("Profile", "profile")
 
 

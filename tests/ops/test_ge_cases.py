@@ -37,7 +37,7 @@ PROMISED = """
 def test_every_operator_has_a_case():
     tested = {case.op for case in CASES}
     assert set(PROMISED.split()) <= tested
-    assert {key for key in OPERATORS if "::" not in key} <= tested
+    assert {key for key in OPERATORS if "::" not in key and not key.startswith("Hcom")} <= tested  # see tests/scale_out
 
 
 def as_attribute(item):

@@ -4,6 +4,7 @@ from gecore.ops import (
     activations,
     arithmetic,
     attention,
+    collectives,
     control,
     convolution,
     experts,
@@ -25,7 +26,7 @@ from gecore.ops import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "attention", "control", "convolution", "experts", "formats", "indexing", "microsoft",
-    "normalisation", "onnx", "pooling", "primitives", "products", "quantisation", "reductions", "resize", "searching",
-    "shapes", "slicing", "updates",
+    "activations", "arithmetic", "attention", "collectives", "control", "convolution", "experts", "formats", "indexing",
+    "microsoft", "normalisation", "onnx", "pooling", "primitives", "products", "quantisation", "reductions", "resize",
+    "searching", "shapes", "slicing", "updates",
 ]  # fmt: skip

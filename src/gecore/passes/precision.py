@@ -31,6 +31,7 @@ SENSITIVE_OPERATORS = frozenset(
 _EXACT_OPERATORS = frozenset(
     {"Bitcast", "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "GridSample", "NonMaxSuppression"}
     | {"QuantizeLinear", "Range", "Resize", "RoiAlign"}
+    | {"HcomSend"}  # whose receiver has declared a type
 )
 
 

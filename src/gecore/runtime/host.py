@@ -26,7 +26,9 @@ WantedShape: TypeAlias = tuple[int, ...]
 
 # For a name "prefix:rest" that nobody has registered: the module whose `find_host_function(rest)` gives the function,
 # or None.
-_PROVIDERS: dict[str, str] = {}
+_PROVIDERS = {
+    "hcom": "gecore.runtime.collectives",
+}
 
 _registered: dict[str, HostFunction] = {}
 
