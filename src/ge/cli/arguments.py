@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import ge
-from ge.cli import commands
+from ge.cli import batch, commands
 
 _SHAPE_FLAGS = ("--input-shape", "--input_shape")
 
@@ -70,6 +70,8 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--trace", metavar="TRACE.json", help="write the streams' timeline, for Perfetto")
     profile.add_argument("--json", action="store_true", help="print JSON, with all kernels")
     _add_run_options(profile)
+
+    batch.add_options(add_command("batch", commands.batch, "run a model over the rows of a table"), _whole_number(1))
     return parser
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 import ge
 from ge._files import is_compiled
+from ge.cli import batch as batch_command
 from ge.cli import display
 from ge.cli.arrays import Arrays, read_archive, read_assignments, restore_types, write_archive
 from ge.cli.random_inputs import random_inputs
@@ -44,11 +45,7 @@ def compile_(arguments: Namespace) -> str:
 
 
 def inspect(arguments: Namespace) -> str:
-    if is_compiled(arguments.model):
-        _refuse_compile_options(arguments, "input_shape")
-        model = open_for_inspection(arguments.model)
-    else:
-        model = _compile(arguments)
+    model = _model_for_any_machine(arguments)
     return json.dumps(display.facts_of(model), indent=2) if arguments.json else display.inspect_report(model)
 
 
@@ -84,6 +81,18 @@ def profile(arguments: Namespace) -> str:
         shapes = {name: list(array.shape) for name, array in feeds.items()}
         return json.dumps({"inputs": shapes, "random_inputs": is_random, **result.as_json()}, indent=2)
     return f"{display.input_report(feeds, is_random)}\n\n{profile_report(result, arguments.top, arguments.group)}"
+
+
+def batch(arguments: Namespace) -> str:
+    _protect_model(arguments)
+    return batch_command.run(arguments, lambda: _model_for_any_machine(arguments))
+
+
+def _model_for_any_machine(arguments: Namespace) -> ge.Model:
+    if not is_compiled(arguments.model):
+        return _compile(arguments)
+    _refuse_compile_options(arguments, "input_shape")
+    return open_for_inspection(arguments.model)
 
 
 def _milliseconds(model: ge.Model, feeds: Arrays) -> float:
