@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     import onnx
 
     from ge import allocator as allocator
+    from ge import custom_op as custom_op
     from ge import distributed as distributed
     from ge import error as error
     from ge import es as es
     from ge import ge_global as ge_global
     from ge import graph as graph
     from ge import onnx_backend as onnx_backend
+    from ge import passes as passes
     from ge import session as session
     from ge import utils as utils
     from ge._inspection import Profile as Profile
@@ -44,6 +46,7 @@ __version__ = "0.1.0"
 __all__ = ["GeError", "Model", "Summary", "TensorSpec", "__version__", "compile", "load"]
 _SUBMODULES = (
     "allocator",
+    "custom_op",
     "distributed",
     "error",
     "es",
@@ -51,6 +54,7 @@ _SUBMODULES = (
     "graph",
     "offline_compile",
     "onnx_backend",
+    "passes",
     "session",
     "utils",
 )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from ge import _extensions
 from ge import _option_values as values
 from gecore.backends.cpu.target import resolve_target
 from gecore.compiler import SWITCHES, Progress, compile_graphs, no_progress
@@ -195,6 +196,7 @@ class GeOptions:
     streams: int | None = None
     reuse_memory: bool = True
     debug: DebugOptions = field(default_factory=DebugOptions)
+    given: Mapping[str, str] = field(default_factory=dict, compare=False)  # as they were, for users' passes
 
     def adapt(self, graph: Graph, results: int | None = None) -> list[str]:
         """Apply the precision, the types of inputs and outputs, and AIPP to a typed graph, in place.
@@ -274,6 +276,7 @@ def interpret(options: object, *, inherited: Mapping[str, str] | None = None, as
         streams=1 if given.get("ge.enableSingleStream") == "true" else None,
         reuse_memory=given.get("ge.exec.disableReuseMemory") != "1",
         debug=DebugOptions(disabled=_disabled(given)),
+        given=merged(inherited or {}, options),
     )
     for key, message in given.warnings:
         if key in options:
@@ -372,13 +375,16 @@ def _disabled(given: _Given) -> frozenset[str]:
     enabled["control_flow"] = given.get("ge.oo.deadCodeElimination") != "false"
     in_file = given.parsed_file("ge.fusionSwitchFile", values.fusion_switches) or {}
     direct = given.parsed("ge.optimizationSwitch", lambda text: values.switches(values.entries(text))) or {}
+    users = _extensions.pass_names()
+    groups = {"ALL": _FUSIONS | users, values.ALL_UB: _FUSIONS}
     for key, switches in (("ge.fusionSwitchFile", in_file), ("ge.optimizationSwitch", direct)):
-        if "ALL" in switches:
-            enabled |= dict.fromkeys(_FUSIONS, switches["ALL"])
+        for group, members in groups.items():
+            if group in switches:
+                enabled |= dict.fromkeys(members, switches[group])
         enabled |= switches
-        if unknown := sorted(switches.keys() - SWITCHES - {"ALL"}):
+        if unknown := sorted(switches.keys() - SWITCHES - users - groups.keys()):
             given.ignore(key, f" for {', '.join(unknown)}", "no rule or pass has such a name")
-    return frozenset(name for name in SWITCHES if not enabled.get(name, True))
+    return frozenset(name for name in SWITCHES | users if not enabled.get(name, True))
 
 
 def _caller_level() -> int:

@@ -12,6 +12,8 @@ from typing import Any
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 
+ALL_UB = "UBFusion.ALL"  # stands for the fusion of kernels, but not for users' passes
+
 _OUTPUT_TYPES = {
     "FP32": DType.F32,
     "FP16": DType.F16,
@@ -103,7 +105,8 @@ def fusion_switches(text: str) -> dict[str, bool]:
     check_keys(document, "Switch")
     groups = member(document, "Switch")
     check_keys(groups, "GraphFusion", "UBFusion")
-    return switches([f"{name}:{state}" for group in groups for name, state in member(groups, group).items()])
+    found = [(group, name, state) for group in groups for name, state in member(groups, group).items()]
+    return switches([f"{ALL_UB if (group, name) == ('UBFusion', 'ALL') else name}:{on}" for group, name, on in found])
 
 
 def mixlist(text: str, white: frozenset[str], black: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:

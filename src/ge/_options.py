@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
+from ge import _extensions
 from gecore.backends.cpu.target import Target, resolve_target
 from gecore.compiler import SWITCHES
 from gecore.errors import GeError
@@ -110,8 +111,8 @@ def read_debug(debug: object) -> DebugOptions | None:
         return None
     if not isinstance(debug, DebugOptions):
         raise GeError(f"debug must be a ge.DebugOptions, not {debug!r}")
-    if unknown := sorted(set(debug.disabled) - SWITCHES):
-        raise GeError(f"nothing called {unknown} can be disabled: choose from {', '.join(sorted(SWITCHES))}")
+    if unknown := sorted(set(debug.disabled) - (known := SWITCHES | _extensions.pass_names())):
+        raise GeError(f"nothing called {unknown} can be disabled: choose from {', '.join(sorted(known))}")
     return debug
 
 

@@ -7,9 +7,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ge._ge_options import GeOptions
+from ge._user_passes import UserPasses
 from gecore.errors import GeError
 from gecore.frontends.built.editing import copy_graph
-from gecore.frontends.built.translation import declared_inputs, translate
+from gecore.frontends.built.translation import Translation, declared_inputs, translate
 from gecore.frontends.built.variables import initial_value, variables_in
 from gecore.frontends.gears import map_gears
 from gecore.frontends.onnx.inputs import GivenShapes
@@ -125,19 +126,18 @@ class SessionGraph:
         dtypes = {name: DType.of(array.dtype) for name, array in feeds.items()}
         types = {name: TensorType(DType.of(array.dtype), array.shape) for name, array in variables.items()}
         constants = {name: array.copy() for name, array in fixed.items()}
-        typed = map_gears(
-            lambda gear: translate(
-                self._built,
-                {**shapes, **gear},
-                constants,
-                options.out_nodes or None,
-                overridden=gear,
-                input_dtypes=dtypes,
-                variable_types=types,
-            ),
-            options.gears if options.gears[1:] else [{}],
-            self._declared,
-        )
+        passes = UserPasses(options.debug, options.given)
+
+        def type_gear(gear: GivenShapes) -> Translation:
+            def typed_as(graph: Graph, outputs: Sequence[str] | None) -> Translation:
+                sizes = {**shapes, **gear}
+                return translate(
+                    graph, sizes, constants, outputs, overridden=gear, input_dtypes=dtypes, variable_types=types
+                )
+
+            return passes.translated(self._built, options.out_nodes or None, typed_as)
+
+        typed = map_gears(type_gear, options.gears if options.gears[1:] else [{}], self._declared)
         first, model = typed[0], None
         if first.graph.outputs:
             for each in typed:

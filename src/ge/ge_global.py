@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ge import _extensions
 from ge._ge_options import interpret
 from ge.error import reported_as
 from gecore.errors import GeError
@@ -21,6 +22,7 @@ class GeApi:
             raise TypeError('config must not be empty: pass, say, {"ge.graphRunMode": "0"}')
         with reported_as("GEInitialize"):
             interpret(config)
+            _extensions.initialise("sessions")
         if GeApi._options is None:
             GeApi._options = dict(config)
         return 0
@@ -29,6 +31,7 @@ class GeApi:
     def ge_finalize(cls) -> int:
         """Returns 0, even if there is nothing to finalise."""
         GeApi._options = None
+        _extensions.finalise("sessions")
         return 0
 
 

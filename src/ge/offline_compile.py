@@ -6,7 +6,7 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ge import _offline
+from ge import _extensions, _offline
 from ge._arguments import Uncopyable, checked, list_of, path
 from ge._ge_options import GeOptions, interpret, strings
 from ge._progress import terminal_progress
@@ -68,13 +68,15 @@ def build_initialize(global_options: Mapping[str, str] | None = None) -> None:
     options = strings(global_options)
     with reported_as("BuildInitialize"):
         interpret(options)
-    build_finalize()
+        _extensions.initialise("offline")
+    _global_options.clear()
     _global_options.update(options)
 
 
 def build_finalize() -> None:
     """Forgets the global options."""
     _global_options.clear()
+    _extensions.finalise("offline")
 
 
 def build_model(graph: Graph, build_options: Mapping[str, str] | None = None) -> ModelBuffer:

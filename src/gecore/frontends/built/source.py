@@ -10,12 +10,20 @@ from google.protobuf.message import Message
 from gecore.errors import GeError
 from gecore.frontends.air import writer
 from gecore.frontends.built.prototypes import prototype_of
-from gecore.frontends.built.translation import declared_inputs, translate
+from gecore.frontends.built.translation import Translation, declared_inputs, translate
 from gecore.frontends.input_shapes import DeclaredShapes
 from gecore.frontends.source import Source, SourceNode, TypedGraph
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Graph
 from gecore.ir.types import Shape
+
+
+def kept_inside(result: Translation) -> TypedGraph:
+    """Variables that the graph writes become the model's state, and the others constants."""
+    state = result.keep_variables_inside()
+    if not result.graph.outputs:
+        raise GeError(f"the graph '{result.graph.name}' has no outputs")
+    return TypedGraph(result.graph, state, result.stream_labels)
 
 
 @dataclass
@@ -28,12 +36,7 @@ class BuiltSource(Source):
     def typed(
         self, shapes: Mapping[str, Shape], constants: Mapping[str, Array], outputs: Sequence[str] | None
     ) -> TypedGraph:
-        """Variables that the graph writes become the model's state, and the others constants."""
-        result = translate(self.graph, shapes, constants, outputs, overridden=shapes)
-        state = result.keep_variables_inside()
-        if not result.graph.outputs:
-            raise GeError(f"the graph '{self.graph.name}' has no outputs")
-        return TypedGraph(result.graph, state, result.stream_labels)
+        return kept_inside(translate(self.graph, shapes, constants, outputs, overridden=shapes))
 
     def digest(self) -> str | None:
         return writer.digest(self.graph)

@@ -85,7 +85,7 @@ def translate(
 
     Raises NeedsConstant, with the graph's inputs in `values`, where they decide a rank or an axis.
     """
-    results = results_of(built) if outputs is None else [_named_value(built, name) for name in outputs]
+    results = results_of(built) if outputs is None else [named_value(built, name) for name in outputs]
     _check_operators(built, results, every_node)
     root = _Root(built, Translation(Graph(built.name), Findings(every_node)), constants or {}, variable_types or {})
     graph = root.result.graph
@@ -249,7 +249,8 @@ class _Root:
         return list(values[len(entering) :])
 
 
-def _named_value(graph: Graph, name: str) -> Value:
+def named_value(graph: Graph, name: str) -> Value:
+    """By "node", "node:port", or the name that the tensor has brought from another format."""
     nodes = {node.name: node for node in graph}
     if name not in nodes:
         for value in (value for node in graph for value in node.outputs):
