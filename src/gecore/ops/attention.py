@@ -58,7 +58,7 @@ def _in_layout(y: Value, layout: str) -> Value:
     return reshape(y, (*y.shape[:2], y.shape[2] * y.shape[3])) if layout.endswith("H") else y
 
 
-def _grouped_product(a: Value, b: Value) -> Value:
+def grouped_product(a: Value, b: Value) -> Value:
     """a @ b for each head. Where b has fewer heads, each serves that many neighbours of a's."""
     (batch, heads), shared = a.shape[:2], b.shape[1]
     require(heads % shared, "==", 0, "the heads of the keys and values must divide those of the query")
@@ -108,14 +108,14 @@ def _hidden_by_mode(
     return hidden
 
 
-def _attend(scores: Value, hidden: list[Value], value: Value) -> tuple[Value, Value, Value]:
+def attend(scores: Value, hidden: list[Value], value: Value) -> tuple[Value, Value, Value]:
     """softmax(scores) @ value, each row's maximum, and its sum of powers. A query that sees no key gives zeros."""
     if hidden:
         scores = p.select(functools.reduce(p.or_, hidden), -math.inf, scores)
     highest = reduce(scores, "max", [3])
     powers = p.exp(scores - p.select(p.eq(highest, -math.inf), 0, highest))
     total = reduce(powers, "add", [3])
-    return _grouped_product(powers * p.select(p.eq(total, 0), 0, 1 / total), value), highest, total
+    return grouped_product(powers * p.select(p.eq(total, 0), 0, 1 / total), value), highest, total
 
 
 def _lengths(given: Value | None, batch: Dim, whole: Dim, role: str) -> Value:
@@ -170,7 +170,7 @@ def PromptFlashAttention(
     shared = num_key_value_heads or num_heads
     q = _by_head(query, input_layout, num_heads, "query")
     k, v = _by_head(key, input_layout, shared, "key"), _by_head(value, input_layout, shared, "value")
-    scores = _shifted(_grouped_product(q, move_axis(k, 2, 3)) * scale_value, pse_shift, "pse_shift")
+    scores = _shifted(grouped_product(q, move_axis(k, 2, 3)) * scale_value, pse_shift, "pse_shift")
     queries = _lengths(actual_seq_lengths, q.shape[0], q.shape[2], "actual_seq_lengths")
     keys = _lengths(actual_seq_lengths_kv, q.shape[0], k.shape[2], "actual_seq_lengths_kv")
     hidden = _hidden_by_mode(scores, atten_mask, sparse_mode, pre_tokens, next_tokens, keys - queries)
@@ -178,7 +178,7 @@ def PromptFlashAttention(
         hidden.append(places(scores, 2) >= queries)
     if actual_seq_lengths_kv is not None:
         hidden.append(places(scores, 3) >= keys)
-    y = _attend(scores, hidden, v)[0]
+    y = attend(scores, hidden, v)[0]
     if quant_scale2 is None:
         refuse("it needs quant_scale2", quant_offset2=quant_offset2)
         return cast(_in_layout(y, input_layout), query.dtype)
@@ -233,12 +233,12 @@ def FlashAttentionScore(
     elif key.shape[2] != query.shape[2]:
         shared = key.shape[2] // maximum(q.shape[3], 1)
     k, v = _by_head(key, input_layout, shared, "key"), _by_head(value, input_layout, shared, "value")
-    scores = _grouped_product(q, move_axis(k, 2, 3))
+    scores = grouped_product(q, move_axis(k, 2, 3))
     if pse_type == 1:
         scores = _shifted(scores, real_shift, "real_shift") * scale_value
     else:
         scores = _shifted(scores * scale_value, real_shift, "real_shift")
     hidden = _hidden_by_mode(scores, atten_mask, sparse_mode, pre_tockens, next_tockens, k.shape[2] - q.shape[2])
-    y, *statistics = _attend(scores, hidden, v)
+    y, *statistics = attend(scores, hidden, v)
     highest, total = (broadcast_to(cast(x, DType.F32), (*q.shape[:3], 8)) for x in statistics)
     return highest, total, full((0, 0, 0, 0), 0, query.dtype), cast(_in_layout(y, input_layout), query.dtype)
