@@ -7,14 +7,15 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
 from gecore.errors import GeError
-from gecore.runtime.files import replace_atomically
+from gecore.runtime.archives import is_opaque
+from gecore.runtime.archives import write_archive as write_archive
 from gecore.runtime.image import TensorSpec
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -57,27 +58,13 @@ def read_archive(path: str) -> Arrays:
     return {name: _parse(content, f"'{name}' in '{path}'") for name, content in members.items()}
 
 
-def _is_opaque(dtype: np.dtype[np.generic]) -> bool:
-    # Not by its kind: float8_e5m2 claims to be one of NumPy's floats, and then its files cannot be read.
-    return dtype.type.__module__ == "ml_dtypes"
-
-
 def restore_types(arrays: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
     """The .npy format has no bfloat16 or smaller types, and NumPy stores them as opaque bytes."""
-    opaque = {spec.name: spec.dtype for spec in specs if _is_opaque(spec.dtype)}
+    opaque = {spec.name: spec.dtype for spec in specs if is_opaque(spec.dtype)}
     return {
         name: array.view(opaque[name]) if name in opaque and array.dtype == f"V{opaque[name].itemsize}" else array
         for name, array in arrays.items()
     }
-
-
-def write_archive(path: str, arrays: Mapping[str, Array]) -> None:
-    """As numpy.savez, which would mistake an array named "file" for its own parameter."""
-    with replace_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                stored = array.view(f"V{array.itemsize}") if _is_opaque(array.dtype) else array
-                npy.write_array(member, stored.astype(str) if stored.dtype == object else stored, allow_pickle=False)
 
 
 def _split(assignment: str) -> tuple[str, str]:

@@ -11,7 +11,6 @@ from google.protobuf import text_format
 
 from ge._arguments import Uncopyable, checked, integer, items, list_of, path
 from ge.graph._attributes import get_from, set_in
-from ge.graph._dump_files import write_dump
 from ge.graph.node import Node
 from ge.graph.operator import Operator, output_of
 from gecore.errors import GeError

@@ -42,6 +42,23 @@ def replace_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.unlink(temporary)
 
 
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Writes UTF-8, all or nothing."""
+    with replace_atomically(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def make_folder(path: str | os.PathLike[str]) -> str:
+    """Makes a folder and those above it, unless they exist."""
+    try:
+        os.makedirs(folder := os.fsdecode(path) or os.curdir, exist_ok=True)
+    except OSError as error:
+        raise GeError(f"cannot make the folder '{folder}': {error.strerror}") from None
+    except (TypeError, ValueError):
+        raise GeError(f"cannot make the folder {path!r}: it is not a path") from None
+    return folder
+
+
 def _open_nameless(folder: str) -> BinaryIO | None:
     """A file that even a killed process does not leave behind, if the file system has those."""
     if os.path.isdir(_DESCRIPTORS):
