@@ -7,9 +7,11 @@ order in which the buffers are stacked.
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -131,22 +133,27 @@ def _check_uses(buffer: Buffer, uses: list[_Use], written_here: bool) -> None:
     if written_here and not uses[0].writes and buffer.size != 0:
         raise UnsafePlan(f"{_name(uses[0].step)} reads a buffer that nobody has written")
     for _, together in itertools.groupby(uses, lambda use: use.moment.time):
-        for first, second in itertools.combinations(together, 2):
-            unordered = (first.writes or second.writes) and not first.moment.precedes(second.moment)
-            if unordered and not _write_apart(buffer, first.step, second.step):
-                raise UnsafePlan(f"{_name(first.step)} and {_name(second.step)} race for a buffer")
+        races = [
+            (first.step, second.step)
+            for first, second in itertools.combinations(together, 2)
+            if (first.writes or second.writes) and not first.moment.precedes(second.moment)
+        ]
+        if races and not _write_apart(buffer, *{id(step): step for race in races for step in race}.values()):
+            for a, b in races:
+                if not _write_apart(buffer, a, b):
+                    raise UnsafePlan(f"{_name(a)} and {_name(b)} race for a buffer")
 
 
-def _write_apart(buffer: Buffer, a: Step, b: Step) -> bool:
-    """Whether two steps only write a buffer, and no element of it twice."""
+def _write_apart(buffer: Buffer, *steps: Step) -> bool:
+    """Whether the steps only write a buffer, and no two of them the same element."""
     places = []
-    for step in (a, b):
+    for step in steps:
         if not isinstance(step, Launch) or buffer in reads(step) or needed_symbols(step):
             return False
         targets = [nest.destination for nest in nests(step.kernel)]
         offsets = [target.dims[0] for target in targets if isinstance(target, Load) and target.buffer.memory is buffer]
-        places.append(np.concatenate([_all_values(offset).ravel() for offset in offsets]))
-    return not np.intersect1d(places[0], places[1]).size
+        places.append(np.unique(np.concatenate([_all_values(offset).ravel() for offset in offsets])))
+    return np.unique(np.concatenate(places)).size == sum(map(len, places))
 
 
 def _all_values(offset: Dim) -> Array:
@@ -190,14 +197,17 @@ def _check_region(buffers: Sequence[Buffer], uses: dict[Buffer, list[_Use]]) -> 
     heights = {buffer: height for height, buffer in enumerate(buffers)}
     if any(heights.get(lower, len(buffers)) >= heights[buffer] for buffer in buffers for lower in buffer.below):
         raise UnsafePlan("a buffer lies above one that is placed after it")
+    beneath: dict[Buffer, int] = {}  # a bit for the height of each buffer that lies below, however far
+    for buffer in buffers:
+        beneath[buffer] = reduce(operator.or_, (beneath[lower] | 1 << heights[lower] for lower in buffer.below), 0)
     alive: list[Buffer] = []
     for buffer in sorted(
         (buffer for buffer in buffers if uses[buffer]), key=lambda buffer: uses[buffer][0].moment.time
     ):
         alive = [other for other in alive if uses[other][-1].moment.time >= uses[buffer][0].moment.time]
         for other in alive:
-            lower, upper = sorted((other, buffer), key=heights.__getitem__)
-            if not _lies_above(upper, lower, heights) and not _in_turn(uses[other], uses[buffer]):
+            lower, upper = (other, buffer) if heights[other] < heights[buffer] else (buffer, other)
+            if not beneath[upper] >> heights[lower] & 1 and not _in_turn(uses[other], uses[buffer]):
                 names = _name(uses[other][0].step), _name(uses[buffer][0].step)
                 raise UnsafePlan(f"the buffers of {names[0]} and {names[1]} may overlap while both are alive")
         alive.append(buffer)
@@ -205,15 +215,3 @@ def _check_region(buffers: Sequence[Buffer], uses: dict[Buffer, list[_Use]]) -> 
 
 def _in_turn(a: list[_Use], b: list[_Use]) -> bool:
     return any(all(x.moment.precedes(y.moment) for x in first for y in second) for first, second in ((a, b), (b, a)))
-
-
-def _lies_above(upper: Buffer, lower: Buffer, heights: dict[Buffer, int]) -> bool:
-    pending, seen = [upper], {upper}
-    while pending:
-        below = pending.pop().below
-        if lower in below:
-            return True
-        fresh = [buffer for buffer in below if buffer not in seen and heights[buffer] > heights[lower]]
-        seen.update(fresh)
-        pending += fresh
-    return False

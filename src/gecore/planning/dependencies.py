@@ -13,6 +13,9 @@ from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Window, W
 from gecore.planning.options import Machine
 from gecore.planning.plan import Launch, Step, bound_by, callbacks_in, needed_symbols, reads, writes
 
+# A step that reads more parts than this stands for their writers, or many readers would need edges to them all.
+_MOST_PARTS = 256
+
 
 def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set[int]]:
     """For each step, earlier ones that it must follow.
@@ -20,23 +23,28 @@ def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set
     A step that binds one of the `checked` symbols keeps its place among all steps, since any later one may be
     safe only once a requirement on that symbol has been checked. Steps with effects keep their order.
     """
-    writers: dict[Buffer, list[int]] = defaultdict(list)
+    owners: dict[Buffer, list[int]] = defaultdict(list)  # the last step that follows all earlier ones on a buffer
+    writers: dict[Buffer, list[int]] = defaultdict(list)  # of its parts, since then
     readers: dict[Buffer, list[int]] = defaultdict(list)
     binders: dict[Symbol, int] = {}
     result: list[set[int]] = []
     fence = effect = -1
     for time, step in enumerate(steps):
         before = {binders[symbol] for symbol in needed_symbols(step) if symbol in binders} if binders else set()
-        before.update(*(writers[buffer] for buffer in reads(step)), [fence] if fence >= 0 else [])
-        for buffer in writes(step):
-            before.update(readers[buffer])
-            before.update(other for other in writers[buffer] if not _write_fixed_parts(buffer, step, steps[other]))
-        for buffer in reads(step):
+        before.update([fence] if fence >= 0 else [])
+        for buffer in dict.fromkeys(reads(step)):
+            before.update(owners[buffer], writers[buffer])
             readers[buffer].append(time)
-        for buffer in writes(step):
-            if buffer in reads(step):  # it follows all who came before, so it can stand for them
-                writers[buffer], readers[buffer] = [], []
-            writers[buffer].append(time)
+            if len(writers[buffer]) > _MOST_PARTS:
+                owners[buffer], writers[buffer] = [time], []
+        for buffer in dict.fromkeys(writes(step)):
+            before.update(owners[buffer], readers[buffer])
+            if _writes_fixed_part(buffer, step):
+                writers[buffer].append(time)
+            else:
+                before.update(writers[buffer])
+                owners[buffer], writers[buffer], readers[buffer] = [time], [], []
+        before.discard(time)
         if any(callback.turn is not None for callback in callbacks_in(step)):
             before.update([effect] if effect >= 0 else [])
             effect = time
@@ -48,14 +56,13 @@ def predecessors(steps: Sequence[Step], checked: Collection[Symbol]) -> list[set
     return result
 
 
-def _write_fixed_parts(buffer: Buffer, *steps: Step) -> bool:
-    """Whether these only write parts of a concatenation, at places that the plan's checker can list."""
-    return all(
+def _writes_fixed_part(buffer: Buffer, step: Step) -> bool:
+    """Whether a step only writes a buffer, such as a concatenation, at places that the plan's checker can list."""
+    return (
         isinstance(step, Launch)
         and buffer not in reads(step)
         and not needed_symbols(step)
         and all(isinstance(nest.target, Load) for nest in nests(step.kernel))
-        for step in steps
     )
 
 

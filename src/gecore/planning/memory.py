@@ -6,6 +6,7 @@ Buffers whose sizes depend on data cannot be placed on entry, so each step that 
 
 from __future__ import annotations
 
+import heapq
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -21,6 +22,8 @@ from gecore.planning.plan import Fork, Reserve, Step, bound_by, touched
 
 # Open sizes are packed as if they were this large. Any size is right; those near it waste the least.
 _TYPICAL_SIZE = 96
+# Packing takes time by the square of how many buffers are alive at once, so more than this go into further regions.
+_MOST_ALIVE = 512
 
 Lifetimes = dict[Buffer, tuple[int, int]]
 Rivals = dict[Buffer, dict[Buffer, None]]  # sets that keep their order, so that a model always compiles alike
@@ -62,13 +65,28 @@ def place_buffers(steps: Sequence[Step], own: Collection[Buffer], reuse: bool) -
     reserves: dict[int, list[Step]] = defaultdict(list)
     tenants = Counter(buffer.memory for buffer in own)
     turns = {time: _Turns(step) for time, step in enumerate(steps) if isinstance(step, Fork)}
-    for spans in regions.values():
+    for spans in (tier for whole in regions.values() for tier in _tiers(whole)):
         rivals = _rivals(spans, turns)
         stacked = _pack(spans, rivals) if reuse else _line_up(list(spans))
         unshared = symbolic.total(buffer.bytes * tenants[buffer] for buffer in spans)
         # As late as can be, when the requirements that its sizes rest on have been checked.
         reserves[min(start for start, _ in spans.values())].append(Reserve(stacked, _crowds(spans, rivals), unshared))
     return [new for time, step in enumerate(steps) for new in (*reserves[time], step)]
+
+
+def _tiers(spans: Lifetimes) -> list[Lifetimes]:
+    """The buffers in as few groups as it takes to keep each within `_MOST_ALIVE`."""
+    tiers: list[tuple[Lifetimes, list[int]]] = []  # each with a heap of the times at which its living ones die
+    for buffer, (born, dies) in spans.items():
+        for _, deaths in tiers:
+            while deaths and deaths[0] < born:
+                heapq.heappop(deaths)
+        if all(len(deaths) == _MOST_ALIVE for _, deaths in tiers):
+            tiers.append(({}, []))
+        members, deaths = next(tier for tier in tiers if len(tier[1]) < _MOST_ALIVE)
+        members[buffer] = born, dies
+        heapq.heappush(deaths, dies)
+    return [members for members, _ in tiers]
 
 
 class _Turns:
