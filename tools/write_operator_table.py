@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-import gecore.frontends.onnx.converters  # noqa: F401  (declares the converters, and with them the operators)
+from gecore.frontends.onnx.converters.host import CASTS
 from gecore.frontends.onnx.registry import CONVERTERS
 from gecore.ir.dtypes import DType
 from gecore.ops.declaration import OPERATORS, Operator
@@ -70,8 +70,8 @@ def _lines() -> Iterator[str]:
         yield from map(_row, operators)
         yield ""
     yield "## ONNX's operators\n"
-    yield "The ONNX front end takes these, by domain, and the [host operators](onnx.md#host-operators).\n"
-    for domain, keys in itertools.groupby(sorted(CONVERTERS), lambda key: key[0]):
+    yield "The ONNX front end takes these, by domain, and those that ONNX defines by a function.\n"
+    for domain, keys in itertools.groupby(sorted(key for key in CONVERTERS if key[0] != CASTS), lambda key: key[0]):
         names = [name for _, name in keys]
         yield f"### {domain or 'ai.onnx'} ({len(names)})\n"
         yield textwrap.fill(", ".join(names), 120) + "\n"

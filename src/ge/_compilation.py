@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from ge._hosted import HostedModel
+from ge._hosted import with_strings
 from ge._options import Options
 from ge._progress import terminal_progress
 from ge._sources import read_source
@@ -15,8 +15,8 @@ from gecore import cache
 from gecore.compiler import Progress, compile_graphs
 from gecore.errors import GeError
 from gecore.frontends.gears import map_gears
-from gecore.frontends.onnx.host_split import split_off_host
 from gecore.frontends.onnx.source import OnnxSource
+from gecore.frontends.onnx.strings import without_strings
 from gecore.frontends.source import Source, TypedGraph
 from gecore.ir.types import Shape
 from gecore.runtime.image import Image
@@ -29,11 +29,9 @@ def compile_source(given: object, options: Options, use_cache: bool) -> Model:
         with terminal_progress() as progress:
             source = given if isinstance(given, Source) else read_source(given, for_cache=use_cache)
             digest = source.digest() if use_cache else None
-            if isinstance(source, OnnxSource) and (parts := split_off_host(source.model, options.outputs)):
-                if parts.native is None:
-                    return HostedModel(parts, None)
-                make_image = partial(_compile, OnnxSource(parts.native), replace(options, outputs=None), progress)
-                return HostedModel(parts, _through_cache(make_image, digest, options))
+            if isinstance(source, OnnxSource) and (rewritten := without_strings(source.model, options.outputs)):
+                make_image = partial(_compile, OnnxSource(rewritten[0]), options, progress)
+                return with_strings(_through_cache(make_image, digest, options), rewritten[1])
             return _through_cache(partial(_compile, source, options, progress), digest, options)
     except MemoryError:
         raise GeError("there is not enough memory to compile the model") from None

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import ge
 from ge._files import is_compiled
-from ge._hosted import HostedModel
 from ge.cli.random_inputs import random_inputs
 from gecore.errors import GeError
 from gecore.inspection import profile as profiling
@@ -38,10 +37,7 @@ def profile(model: object, feeds: Feeds | None = None, *, seconds: float = 1.0, 
         raise GeError(f"seconds must be a number from 0, not {seconds!r}")
     compiled = _already_compiled(model, options) or ge.compile(model, **options)  # type: ignore[arg-type]
     given = _feeds(compiled, feeds)
-    inner = compiled._compiled if isinstance(compiled, HostedModel) else compiled
-    if inner is None:
-        raise GeError("the model has no kernels to profile: all its nodes are host operators, which run in Python")
-    return profiling.profile(inner._native, inner.info, lambda: compiled.run(given), seconds)
+    return profiling.profile(compiled._native, compiled.info, lambda: compiled.run(given), seconds)
 
 
 def _already_compiled(model: object, options: Mapping[str, Any]) -> Model | None:

@@ -18,6 +18,7 @@ from gecore.frontends.source import Source
 from gecore.ir.ge_enums import Format
 from gecore.ir.graph import Graph
 from gecore.ir.types import Shape, TensorType
+from gecore.ops.onnx.host import PREFIX as ONNX_HOST_PREFIX
 from gecore.runtime.image import Image
 
 
@@ -76,6 +77,10 @@ def compile_typed(typed: Typed, progress: Progress) -> Image:
     options = typed.options
     labels = typed.translations[0].stream_labels if typed.translations else {}
     image = options.compile(typed.gears, labels, typed.state, progress)
+    if names := sorted({call.operator for call in image.host_calls if call.function.startswith(ONNX_HOST_PREFIX)}):
+        raise GeError(
+            f"an .om for acl cannot hold {', '.join(names)}, which needs Python: cut that off, or use ge.compile"
+        )
     layouts = [
         "NHWC"
         if x.name in typed.image_inputs

@@ -23,7 +23,6 @@ from ge._options import read_constants
 from ge._sources import check_source
 from gecore.errors import GeError
 from gecore.frontends.onnx import read_model
-from gecore.frontends.onnx.host_split import is_string
 from gecore.frontends.onnx.inputs import declared_dtype, declared_inputs
 from gecore.ir.dtypes import Array
 from gecore.ops.declaration import NeedsConstant
@@ -102,9 +101,7 @@ class _TensorModel:
         parsed = read_model(model)
         declared = declared_inputs(parsed)
         for value in parsed.proto.graph.input:
-            if is_string(value):
-                declared.pop(value.name, None)  # host operators take any shape
-            else:
+            if value.type.tensor_type.elem_type != onnx.TensorProto.STRING:
                 declared_dtype(value)  # refuses an unsupported type now, even if compiling has to wait
         self._source, self._options = model, options
         self._listed = [value.name for value in parsed.proto.graph.input]

@@ -71,7 +71,7 @@ def test_any_damaged_byte_gives_a_graph_or_a_ge_error():
     ("field", "value", "message"),
     [
         ("raw_data", bytes(20), r"'w' holds 20 bytes, but float32\[2, 3\] needs 24"),
-        ("data_type", onnx.TensorProto.STRING, "element type string of the tensor 'w'"),
+        ("data_type", onnx.TensorProto.STRING, "the tensor 'w' holds strings"),
         ("data_type", 99, "element type number 99"),
     ],
 )

@@ -28,6 +28,7 @@ WantedShape: TypeAlias = tuple[int, ...]
 # or None.
 _PROVIDERS = {
     "hcom": "gecore.runtime.collectives",
+    "onnx": "gecore.ops.onnx.host",
 }
 
 _registered: dict[str, HostFunction] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from gecore.errors import GeError
+from gecore.frontends.onnx.ordering import subgraphs_of
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
@@ -41,6 +43,20 @@ class Model:
 
     proto: onnx.ModelProto
     path: Path | None = None
+
+
+def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    """The main graph and all subgraphs, also those in functions."""
+    graphs = [model.graph]
+    graphs += (graph for function in model.functions for node in function.node for graph in subgraphs_of(node))
+    for graph in graphs:
+        graphs += [inner for node in graph.node for inner in subgraphs_of(node)]
+    return graphs
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """The nodes of all graphs and functions."""
+    return (node for body in (*all_graphs(model), *model.functions) for node in body.node)
 
 
 def read_model(source: Source) -> Model:

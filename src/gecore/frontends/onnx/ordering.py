@@ -44,6 +44,11 @@ def names_read(node: NodeProto) -> list[str]:
     return [*filter(None, node.input), *(name for graph in subgraphs_of(node) for name in captured_names(graph))]
 
 
+def needed_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
+    """The nodes that the outputs need, whatever else they read, in running order."""
+    return running_order(nodes, outputs, (), {*outputs, *(name for node in nodes for name in names_read(node))})
+
+
 def running_order(
     nodes: Iterable[NodeProto], outputs: Sequence[str], given: Collection[str], outer: Container[str] = ()
 ) -> list[NodeProto]:

@@ -10,11 +10,19 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.frontends.onnx.containers import Item, as_tensor
 from gecore.frontends.onnx.converters.control import RanksDiffer
 from gecore.frontends.onnx.files import Model
-from gecore.frontends.onnx.ordering import initializers_of, name_of, names_read, running_order, subgraphs_of
+from gecore.frontends.onnx.ordering import (
+    initializers_of,
+    name_of,
+    names_read,
+    needed_nodes,
+    running_order,
+    subgraphs_of,
+)
 from gecore.frontends.onnx.registry import CONVERTERS, OLDEST_OPSET, Signature, Site, attribute_value, signature_of
 from gecore.frontends.onnx.rejoining import rejoin
 from gecore.frontends.onnx.tensors import CODES, TensorReader
@@ -31,7 +39,8 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _key(node: NodeProto) -> FunctionKey:
+def function_key(node: NodeProto) -> FunctionKey:
+    """What a node calls."""
     return _domain(node.domain), node.op_type, node.overload
 
 
@@ -45,6 +54,17 @@ def named_constant(name: str, array: Array) -> Value:
         value = Const(value=array)
     value.name = name
     return value
+
+
+@dataclass(frozen=True)
+class _Body:
+    """A graph or a function as a key, which a proto cannot be."""
+
+    identity: int
+    proto: GraphProto | FunctionProto = field(compare=False)
+
+    def __str__(self) -> str:
+        return str(self.proto.name)
 
 
 @dataclass(frozen=True)
@@ -87,19 +107,37 @@ class Scope:
                 child.values[name] = named_constant(name, self.tensors.read(tensor))
         return child.convert_nodes(nodes, outputs)
 
-    def unsupported(self, nodes: Iterable[NodeProto]) -> Iterator[tuple[str, str]]:
+    def function_for(self, node: NodeProto) -> FunctionProto | None:
+        """The model's own function that a node calls. An operator that has a converter wins over one."""
+        key = function_key(node)
+        return None if key[:2] in CONVERTERS else self.functions.get(key)
+
+    def check_expansion(self, graph: GraphProto) -> None:
+        """Refuse a model that would be too large or too deep with its functions inlined, without inlining them."""
+
+        def contents(body: _Body) -> tuple[int, list[_Body]]:
+            called = filter(None, map(self.function_for, body.proto.node))
+            inner = [subgraph for node in body.proto.node for subgraph in subgraphs_of(node)]
+            return len(body.proto.node), [_Body(id(proto), proto) for proto in (*called, *inner)]
+
+        limits.check_inlining(_Body(id(graph), graph), contents)
+
+    def unsupported(
+        self, nodes: Iterable[NodeProto], seen: set[FunctionKey] | None = None
+    ) -> Iterator[tuple[str, str]]:
         """Each operator that cannot be converted, with its node's name; also in subgraphs and local functions."""
+        seen = set() if seen is None else seen
         for node in nodes:
-            key = _key(node)
-            if key in self.functions and key[:2] not in CONVERTERS:
-                function = self.functions[key]
-                if key not in self.calls:
-                    inner = self._inside(function, key, name_of(node), {})
-                    yield from inner.unsupported(_needed(function.node, list(function.output)))
-            elif (refused := self._refusal(*key[:2])) is not None:
-                yield refused, self.name(node)
+            key = function_key(node)
+            if (function := self.function_for(node)) is None:
+                if (refused := self._refusal(*key[:2])) is not None:
+                    yield refused, self.name(node)
+            elif key not in seen:
+                seen.add(key)
+                inner = self._inside(function, key, name_of(node), {})
+                yield from inner.unsupported(needed_nodes(function.node, list(function.output)), seen)
             for graph in subgraphs_of(node):
-                yield from self.unsupported(_needed(graph.node, [value.name for value in graph.output]))
+                yield from self.unsupported(needed_nodes(graph.node, [value.name for value in graph.output]), seen)
 
     def _refusal(self, domain: str, op_type: str) -> str | None:
         label, opset = f"{domain}::{op_type}" if domain else op_type, self.opsets.get(domain, 0)
@@ -130,7 +168,11 @@ class Scope:
         while pending:
             node = pending.popleft()
             inputs, wanted = [self.values.get(name) for name in node.input], [name in read for name in node.output]
-            key = None if node.attribute or _key(node) in self.functions else (_key(node), *inputs, *wanted)
+            key = (
+                None
+                if node.attribute or function_key(node) in self.functions
+                else (function_key(node), *inputs, *wanted)
+            )
             try:
                 with at_node(self.name(node), node.op_type):
                     results = sized_by_data.get(key) or self._convert_node(node, inputs, wanted)
@@ -149,11 +191,11 @@ class Scope:
         return [self.values[name] for name in outputs]
 
     def _convert_node(self, node: NodeProto, inputs: list[Item | None], wanted: list[bool]) -> Sequence[Item | None]:
-        key = domain, op_type, _ = _key(node)
+        key = domain, op_type, _ = function_key(node)
         attributes = self._attributes(node)
         converter = CONVERTERS.get((domain, op_type))
-        if converter is None and key in self.functions:
-            return self._call(self.functions[key], key, inputs, attributes, wanted)
+        if (function := self.function_for(node)) is not None:
+            return self._call(function, key, inputs, attributes, wanted)
         if (refused := self._refusal(domain, op_type)) is not None:
             raise GeError(f"the operator {refused} is not supported")
         opset = self.opsets.get(domain, 0)
@@ -184,6 +226,7 @@ class Scope:
     def _inside(
         self, function: FunctionProto, key: FunctionKey, caller: str, arguments: Mapping[str, AttributeProto]
     ) -> Scope:
+        limits.check_nesting(len(self.calls))
         opsets = {**self.opsets, **_opsets(function.opset_import)}
         calls = (*self.calls, key)
         return replace(self, opsets=opsets, values=ChainMap(), calls=calls, caller=caller, arguments=arguments)
@@ -213,11 +256,6 @@ class Scope:
 
 def _symbols(values: Iterable[Item | None]) -> set[Symbol]:
     return {symbol for value in values if isinstance(value, Value) for symbol in value.type.symbols}
-
-
-def _needed(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
-    """The nodes that the outputs need, whatever else they read."""
-    return running_order(nodes, outputs, (), {*outputs, *(name for node in nodes for name in names_read(node))})
 
 
 def _body_versions(signature: Signature) -> list[int]:

@@ -49,6 +49,9 @@ _FIELDS = {
 
 def dtype_of(code: int, owner: str = "") -> DType:
     """The element type that ONNX gives this number. `owner` says in a message whose type it is."""
+    if code == TensorProto.STRING:
+        where = f"{owner} holds" if owner else "it has"
+        raise GeError(f"{where} strings, which need Python and so have no .om: use ge.compile, or cut those nodes off")
     if code not in DTYPES:
         name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
         raise GeError(f"the element type {name}{f' of {owner}' if owner else ''} is not supported")

@@ -50,6 +50,7 @@ def to_graph(
     listed = {value.name: value for value in proto.input}
     names = [value.name for value in proto.output] if outputs is None else list(outputs)
     _check_interface(proto, names)
+    scope.check_expansion(proto)
     stored = initializers_of(proto)
     nodes = running_order(proto.node, names, {*listed, *stored})
     _check_operators(scope, nodes)

@@ -7,6 +7,7 @@ from gecore.ops.onnx import (
     features,
     fourier,
     gguf,
+    host,
     indexing,
     matrices,
     quantisation,
@@ -20,6 +21,6 @@ from gecore.ops.onnx import (
 )
 
 __all__ = [
-    "arithmetic", "control", "detection", "features", "fourier", "gguf", "indexing", "matrices", "quantisation",
+    "arithmetic", "control", "detection", "features", "fourier", "gguf", "host", "indexing", "matrices", "quantisation",
     "random", "recurrent", "sampling", "sequences", "training", "trees", "windows",
 ]  # fmt: skip

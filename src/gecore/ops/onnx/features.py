@@ -87,7 +87,7 @@ def TfIdfVectorizer(
     mode: str,
     ngram_counts: Sequence[int],
     ngram_indexes: Sequence[int],
-    pool_int64s: Sequence[int],
+    pool_int64s: Sequence[int] = (),
     weights: Sequence[float] = (),
 ) -> Value:
     """How often each n-gram of a pool occurs in each row of integers, with up to so many tokens between its own."""

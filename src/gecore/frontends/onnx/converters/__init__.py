@@ -4,6 +4,7 @@ from gecore.frontends.onnx.converters import (
     classical,
     control,
     elementwise,
+    host,
     indexing,
     layers,
     microsoft,
@@ -18,6 +19,6 @@ from gecore.frontends.onnx.converters import (
 )
 
 __all__ = [
-    "classical", "control", "elementwise", "indexing", "layers", "microsoft", "qlinear", "quantisation", "random",
-    "reductions", "sampling", "sequences", "shapes", "training",
+    "classical", "control", "elementwise", "host", "indexing", "layers", "microsoft", "qlinear", "quantisation",
+    "random", "reductions", "sampling", "sequences", "shapes", "training",
 ]  # fmt: skip

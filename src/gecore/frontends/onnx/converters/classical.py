@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from gecore.errors import GeError
 from gecore.frontends.onnx.registry import Site, converts
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Value
-from gecore.ops.arrays import refuse
 from gecore.ops.onnx import features, trees
 
 _ML = "ai.onnx.ml"
@@ -21,10 +19,7 @@ converts("ArrayFeatureExtractor", domain=_ML)(features.ArrayFeatureExtractor)
 converts("Binarizer", domain=_ML)(features.Binarizer)
 
 
-@converts("TfIdfVectorizer")
-def _tf_idf(x: Value, *, pool_strings: Sequence[str] = (), **attributes: Any) -> Value:
-    refuse("give the tokens as integers", pool_strings=pool_strings)
-    return features.TfIdfVectorizer(x, **attributes)
+converts("TfIdfVectorizer")(features.TfIdfVectorizer)
 
 
 @converts("LabelEncoder", domain=_ML)
