@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import sys
 
 from onnx import ModelProto
 
@@ -16,6 +18,7 @@ from gecore.frontends.onnx import files as onnx_files
 from gecore.frontends.onnx.digest import read_with_digest
 from gecore.frontends.onnx.source import OnnxSource
 from gecore.frontends.source import Source
+from gecore.frontends.torch.archives import is_from_pytorch
 from gecore.runtime.image import MAGIC
 from gecore.runtime.model import open_for_inspection
 
@@ -24,12 +27,22 @@ def read_source(given: object, *, for_cache: bool = False) -> Source:
     """Recognises a model by its type or its content, never by its name. `for_cache` says that a digest is wanted."""
     if isinstance(given, GraphHandle):
         return BuiltSource(given._graph)
+    if is_from_pytorch(given):
+        return _read_pytorch(given)
     if isinstance(given, str | os.PathLike) and air_reader.is_air(os.fsdecode(given)):
         return BuiltSource(air_reader.read_file(os.fsdecode(given)))
     if isinstance(given, bytes | bytearray | memoryview) and air_reader.is_air(bytes(given)):
         return BuiltSource(air_reader.read_bytes(bytes(given)))
     given = check_source(given)
     return OnnxSource(*read_with_digest(given)) if for_cache else OnnxSource(onnx.read_model(given))
+
+
+def _read_pytorch(given: object) -> Source:
+    if "torch" not in sys.modules and importlib.util.find_spec("torch") is None:
+        raise GeError("a .pt2 file is read with PyTorch, which is not installed: install graph-engine[torch]")
+    from gecore.frontends.torch.exported import read_program
+
+    return read_program(given)
 
 
 def read_framework(path: str, framework: str) -> Source:
@@ -52,7 +65,7 @@ def check_source(source: object) -> onnx_files.Source:
     elif not isinstance(source, ModelProto):
         kind = f"{type(source).__module__}.{type(source).__qualname__}".removeprefix("builtins.")
         raise GeError(
-            f"cannot compile a {kind}: give an ONNX model or an .air, as a path or bytes, "
-            "an onnx.ModelProto or a ge.graph.Graph"
+            f"cannot compile a {kind}: give an ONNX model, a .pt2 or an .air, as a path or bytes, "
+            "an onnx.ModelProto, a torch.export.ExportedProgram or a ge.graph.Graph"
         )
     return source

@@ -1,0 +1,163 @@
+"""Sharing the nodes of a graph out between compiled segments and PyTorch.
+
+Nodes go into stages, which run in order. PyTorch runs the even ones, and each odd one is a segment. A graph that
+converts completely has one segment. Three kinds of nodes stay with PyTorch although they could be converted:
+
+- Arithmetic on sizes that are known before the segment runs.
+- Random tensors, so that `torch.manual_seed` gives the numbers of eager mode.
+- Views that a segment would return, where a copy would break their aliasing or their strides.
+"""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from gecore.frontends.torch.tensors import expression, is_dense, memory_order
+from gecore.frontends.torch.translation import is_scalar_arithmetic, meta_of
+
+_ATEN = torch.ops.aten
+# These draw random numbers and read no data: a tensor among their arguments gives only a shape and a type.
+_DRAWS = frozenset(
+    """
+        bernoulli.p cauchy.default exponential.default geometric.default log_normal.default normal.float_float
+        normal_functional.default rand.default rand_like.default randint.default randint.low randint_like.default
+        randint_like.low_dtype randn.default randn_like.default random.default random.from random.to randperm.default
+        uniform.default
+    """.split()  # noqa: SIM905
+)
+
+
+@dataclass
+class Segment:
+    """Nodes that are compiled together, what they read from outside, and those of them that others read."""
+
+    nodes: list[fx.Node]
+    inputs: list[fx.Node]
+    outputs: list[fx.Node]
+
+
+def is_draw(node: fx.Node) -> bool:
+    return str(node.target).removeprefix("aten.") in _DRAWS
+
+
+def _viewed(node: fx.Node) -> fx.Node | None:
+    """The node whose memory this one shares."""
+    source = node.args[0] if node.target is operator.getitem else node
+    return node.args[0] if getattr(source.target, "is_view", False) and "lift_fresh" not in str(source.target) else None
+
+
+def _root(node: fx.Node) -> fx.Node:
+    while (source := _viewed(node)) is not None:
+        node = source
+    return node
+
+
+def prepare(graph: fx.Graph) -> None:
+    """Cut the dependencies that are none, in place."""
+    sizes: dict[Any, fx.Node] = {}
+    for node in list(graph.nodes):
+        if isinstance(meta := meta_of(node), torch.SymInt):
+            sizes.setdefault(expression(meta), node)
+        elif is_draw(node) and node.args and isinstance(like := node.args[0], fx.Node):
+            _draw_into_blank(node, like, sizes)
+        elif node.target is _ATEN.as_strided.default:
+            _read_whole_storage(node)
+
+
+def _draw_into_blank(node: fx.Node, like: fx.Node, sizes: Mapping[Any, fx.Node]) -> None:
+    """A draw that waited for the tensor whose shape it takes would cut a segment in two."""
+    meta = meta_of(like)
+    if not isinstance(meta, torch.Tensor) or not is_dense(meta):
+        return
+    shape = [int(size) if size.is_Integer else sizes.get(size) for size in map(expression, meta.shape)]
+    if None not in shape:
+        with node.graph.inserting_before(node):
+            options = {"dtype": meta.dtype, "device": meta.device}
+            blank = node.graph.call_function(torch.empty_permuted, (shape, memory_order(meta)), options)
+        blank.meta["val"] = meta
+        node.update_arg(0, blank)
+
+
+def _read_whole_storage(node: fx.Node) -> None:
+    """`as_strided` of a view reads the storage of its base, which the view's own elements may not cover."""
+    source, shape, strides, *offset = node.args
+    root, start = _root(source), expression(meta_of(node).storage_offset())
+    if start.is_Integer and not node.kwargs and meta_of(root).dtype == meta_of(source).dtype:
+        keeps_offset = not any(each is not None for each in offset) and root is source
+        node.args = (root, shape, strides, None if keeps_offset else int(start))
+
+
+def stays_outside(node: fx.Node) -> bool:
+    """Whether PyTorch runs a node by design."""
+    return is_draw(node) or (node.target is torch.empty_permuted)
+
+
+def _stages(graph: fx.Graph, in_pytorch: Collection[fx.Node]) -> dict[fx.Node, int]:
+    stages: dict[fx.Node, int] = {}
+    last_draw = 0
+    for node in graph.nodes:
+        latest = max((stages[each] for each in node.all_input_nodes), default=0)
+        is_size = is_scalar_arithmetic(node) or str(node.target).startswith("aten.sym_")
+        if node.op != "call_function" or node.target is operator.getitem or (is_size and node not in in_pytorch):
+            stages[node] = latest
+        elif node in in_pytorch or stays_outside(node):
+            stages[node] = latest + latest % 2
+            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):  # they share one generator
+                stages[node] = last_draw = max(stages[node], last_draw)
+        else:
+            stages[node] = latest | 1
+    # Then each compiled node goes as late as it can, so that work on weights stays with what uses them.
+    for node in reversed(graph.nodes):
+        if stages[node] % 2 and node.op == "call_function" and node.target is not operator.getitem:
+            parts = [user for user in node.users if user.target is operator.getitem]
+            readers = [user for each in (node, *parts) for user in each.users if user not in parts]
+            first = min((stages[reader] for reader in readers), default=stages[node])
+            stages.update(dict.fromkeys((node, *parts), first - 1 + first % 2))
+    return stages
+
+
+def _segment(nodes: list[fx.Node]) -> tuple[Segment, list[fx.Node]]:
+    """The segment of one stage, and the views that PyTorch makes of its results."""
+    inside = set(nodes)
+    wanted = {node for node in nodes if not inside.issuperset(node.users)}
+    sharing = collections.Counter(map(_root, wanted))
+    replayed: set[fx.Node] = set()
+    for node in reversed(nodes):
+        if node in wanted and _viewed(node) is not None:
+            root, meta = _root(node), meta_of(node)
+            is_plain = isinstance(meta, torch.Tensor) and is_dense(meta)
+            if root not in inside or sharing[root] > 1 or not is_plain or not replayed.isdisjoint(node.users):
+                replayed.add(node)
+                wanted.update(node.all_input_nodes)
+    outputs = [node for node in nodes if node in wanted and node not in replayed]
+    needed = {*outputs, *(node for node in nodes if "assert" in str(node.target) and meta_of(node) is None)}
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    kept = [node for node in nodes if node in needed]
+    sources = dict.fromkeys(each for node in kept for each in node.all_input_nodes if each not in inside)
+    constants = [node for node in sources if node.op == "get_attr"]
+    segment = Segment([*constants, *kept], [node for node in sources if node.op != "get_attr"], outputs)
+    return segment, [node for node in nodes if node in replayed]
+
+
+def partition(graph: fx.Graph, in_pytorch: Collection[fx.Node]) -> list[fx.Node | Segment]:
+    """The steps of a graph, in running order."""
+    by_stage: dict[int, list[fx.Node]] = collections.defaultdict(list)
+    for node, stage in _stages(graph, in_pytorch).items():
+        if node.op != "output":
+            by_stage[stage].append(node)
+    steps: list[fx.Node | Segment] = []
+    for stage, nodes in sorted(by_stage.items()):
+        if stage % 2:
+            segment, nodes = _segment(nodes)
+            steps += [segment] if segment.nodes else []
+        steps += nodes
+    return [*steps, graph.output_node()]
