@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from gecore.errors import GeError
 from gecore.runtime.image import TensorSpec
 from gecore.runtime.model import Model, Summary, load
+from gecore.runtime.model import thread_count as _thread_count
 
 if TYPE_CHECKING:
     import os
@@ -35,9 +36,11 @@ if TYPE_CHECKING:
     from ge import onnx_backend as onnx_backend
     from ge import passes as passes
     from ge import session as session
+    from ge import torch as torch
     from ge import utils as utils
     from ge._inspection import Profile as Profile
     from ge._inspection import profile as profile
+    from ge._ort import *  # noqa: F403
     from gecore.passes import DebugOptions as DebugOptions
 
     _Size = SupportsIndex | str | Sequence[SupportsIndex | None] | None
@@ -56,7 +59,25 @@ _SUBMODULES = (
     "onnx_backend",
     "passes",
     "session",
+    "torch",
     "utils",
+)
+_ONNX_RUNTIME = (
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
 )
 _INSPECTION = ("Profile", "profile")
 
@@ -68,7 +89,7 @@ def compile(
     outputs: Sequence[str] | None = None,
     constants: Mapping[str, npt.ArrayLike] | None = None,
     precision: str | None = None,
-    target: str = "native",
+    target: str | Sequence[str] = "native",
     streams: int | None = None,
     reuse_memory: bool = True,
     cache: bool = True,
@@ -77,11 +98,13 @@ def compile(
     dynamic_image_size: str | Sequence[Sequence[int]] | None = None,
     state: Mapping[str, str] | None = None,
     debug: DebugOptions | None = None,
+    threads: int | None = None,
 ) -> Model:
     """Compiles an ONNX model or a GE graph to native code. Raises GeError for any fault in the model or the options.
 
     Args:
-        source: the path or the bytes of an .onnx or .air file, a ModelProto, or a `ge.graph.Graph`.
+        source: the path or the bytes of an .onnx, .air or .pt2 file, a ModelProto, an ExportedProgram or a
+            `ge.graph.Graph`.
         input_shape: as in "x:8~20,3,5,-1;y:4" or {"x": ((8, 20), 3, 5, -1), "y": (4,)}. A range includes both ends,
             and -1 is any size. Inputs that are not listed keep the shapes that the model declares.
         dynamic_dims: 2 to 100 gears, as in "1,16;8,128", each with one number for every -1 of `input_shape`.
@@ -89,7 +112,8 @@ def compile(
         outputs: the names of the tensors to return, in place of the model's outputs.
         constants: inputs that are fixed at compile time.
         precision: None computes in the model's own types. "bf16" has no effect in this release.
-        target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
+        target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64". With a list of them the model holds
+            code for each, and loading chooses the best that the machine can run.
         streams: the most streams that may run side by side. None lets the scheduler choose.
         reuse_memory: whether tensors that are never alive together share their bytes.
         cache: whether to look for the result on disk, and to keep it there.
@@ -98,14 +122,23 @@ def compile(
         state: outputs that become inputs of the next run, as in {"present": "past"}. Both then stay inside the
             model, starting as zeros with each open size at its least, until `Model.reset`.
         debug: a `ge.DebugOptions`, to look inside the compiler or switch parts of it off. It bypasses the cache.
+        threads: how many run the model, as in `ge.load`.
     """
+    arguments = {name: value for name, value in locals().items() if name not in ("source", "threads")}
+    from ge._repeats import Request
+
+    _thread_count(threads)
+    request = Request.of(source, arguments) if cache is True else None
+    if request and (model := request.recall(threads)):
+        return model
+
     from ge import _compilation, _options
     from gecore.frontends.gears import gear_labels, shapes_of_gears
     from gecore.frontends.input_shapes import read_input_shapes
 
     options = _options.Options(
         gears=shapes_of_gears(read_input_shapes(input_shape), dynamic_dims, dynamic_batch_size, dynamic_image_size),
-        target=_options.read_target(target),
+        targets=_options.read_targets(target),
         outputs=_options.read_outputs(outputs),
         constants=_options.read_constants(constants),
         reuse_memory=_options.read_switch("reuse_memory", reuse_memory),
@@ -113,9 +146,11 @@ def compile(
         state=_options.read_state(state),
         debug=_options.read_debug(debug),
         gear_labels=gear_labels(dynamic_batch_size, dynamic_image_size),
+        threads=threads,
     )
     _options.check_precision(precision)
-    return _compilation.compile_source(source, options, _options.read_switch("cache", cache) and debug is None)
+    use_cache = _options.read_switch("cache", cache) and debug is None
+    return _compilation.compile_source(source, options, use_cache, request)
 
 
 if not TYPE_CHECKING:  # or else type checkers would accept any name in this module
@@ -127,4 +162,6 @@ if not TYPE_CHECKING:  # or else type checkers would accept any name in this mod
             return getattr(importlib.import_module("ge._inspection"), name)
         if name == "DebugOptions":
             return importlib.import_module("gecore.passes").DebugOptions
+        if name in _ONNX_RUNTIME:
+            return getattr(importlib.import_module("ge._ort"), name)
         raise AttributeError(f"module 'ge' has no attribute {name!r}")

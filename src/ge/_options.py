@@ -23,7 +23,7 @@ class Options:
     """All that decides what a model compiles to, besides the model and the compiler."""
 
     gears: list[InputShapes]  # just one, without gears
-    target: Target
+    targets: tuple[Target, ...]  # best first
     outputs: list[str] | None = None
     constants: dict[str, Array] = field(default_factory=dict)
     reuse_memory: bool = True
@@ -31,6 +31,7 @@ class Options:
     state: dict[str, str] = field(default_factory=dict)
     gear_labels: tuple[tuple[int, ...], ...] = ()  # by which `acl` selects a gear
     debug: DebugOptions | None = None
+    threads: int | None = None  # decides only how the result is run
 
     def identity(self) -> dict[str, object]:
         """The options in a form whose `repr` leaves nothing out."""
@@ -38,12 +39,21 @@ class Options:
             name: (str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest())
             for name, array in sorted(self.constants.items())
         }
-        return {option.name: getattr(self, option.name) for option in fields(self)} | {"constants": constants}
+        named = {option.name: getattr(self, option.name) for option in fields(self) if option.name != "threads"}
+        return named | {"constants": constants}
 
 
-def read_target(target: object) -> Target:
+def read_targets(target: object) -> tuple[Target, ...]:
+    """One name, or several in a list or with commas. They come back in the order in which a loader should try them."""
+    names = target.strip().strip(",").split(",") if isinstance(target, str) else as_list(target) or [target]
+    targets = dict.fromkeys(map(_read_target, names))
+    return tuple(sorted(targets, key=lambda each: (each.architecture, -len(each.features), each.cpu == "generic")))
+
+
+def _read_target(target: object) -> Target:
     if not isinstance(target, str):
         raise GeError(f'target must be a name such as "native" or "x86-64-v3", not {target!r}')
+    target = target.strip()
     if target.partition(":")[0] == "cuda":
         raise GeError(f'the target {target!r} is not available yet: this release compiles for CPUs, as in "native"')
     return resolve_target(target)

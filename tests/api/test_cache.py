@@ -155,4 +155,4 @@ def test_processes_can_share_the_cache(compiles, folder, tmp_path):
     assert len({process.communicate()[0] for process in processes}) == 1
     assert [process.returncode for process in processes] == [0] * 3
     assert_dense(ge.compile(path), 2)
-    assert len(list(folder.iterdir())) == 1 and not compiles
+    assert len(list(folder.glob("*.om"))) == 1 and not compiles
