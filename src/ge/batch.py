@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 
+from ge._hosted import HostedModel
 from gecore.batch.job import Placement, Progress, Report, run_job
 from gecore.batch.mapping import Choices
 from gecore.errors import GeError
@@ -58,6 +60,7 @@ def run(
         raise GeError(f"the model must come from ge.compile or ge.load, but is a {type(model).__name__}")
     return run_job(
         model,
+        partial(HostedModel, boundary=model._boundary) if isinstance(model, HostedModel) else None,
         [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs),
         output,
         overwrite,

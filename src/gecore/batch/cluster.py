@@ -36,16 +36,17 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+        stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_BACKEND_LOG_LEVEL="fatal"))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         for logger in map(logging.getLogger, ("ray", "ray.data")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         try:
-            if address is None:
-                _start(cpus, stack)
-            else:
-                _join(address.strip(), stack)
+            with _without_stderr():
+                if address is None:
+                    _start(cpus, stack)
+                else:
+                    _join(address.strip(), stack)
         except GeError:
             raise
         except Exception as error:
@@ -54,8 +55,19 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """Ray's native code writes notices there until it has set up its logs."""
+    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+
+
 def _start(cpus: int, stack: ExitStack) -> None:
-    """A Ray that talks to nobody else, and leaves no files.
+    """A Ray that talks to nobody else.
 
     Left alone, Ray listens on the machine's outer address. And even with the dashboard and the usage statistics off,
     it starts their server, which asks the clouds' metadata services where it runs. No option stops that.
@@ -106,6 +118,7 @@ def run_pieces(job: Job, workers: int) -> Generator[tuple[int, int]]:
     count = len(job.pieces)
     numbers = ray.data.from_items([{"piece": number} for number in range(count)], override_num_blocks=count)
     numbers.context.enable_progress_bars = numbers.context.print_on_execution_start = False
+    numbers.context.max_consecutive_actor_init_deaths = _ATTEMPTS
     reports = numbers.map_batches(
         Worker,
         batch_size=1,

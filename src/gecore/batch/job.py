@@ -14,7 +14,7 @@ from gecore.batch import cluster
 from gecore.batch.mapping import Choices, TableMapping, map_table
 from gecore.batch.output import Output, part_name, write_tables
 from gecore.batch.parquet import File, Reader, cut, local_path, read_footers
-from gecore.batch.worker import MODEL_NAME, Job, score_piece
+from gecore.batch.worker import MODEL_NAME, Job, Restore, score_piece
 from gecore.runtime import _native
 from gecore.runtime.model import Model
 
@@ -50,6 +50,7 @@ class Placement:
 
 def run_job(
     model: Model,
+    restore: Restore,
     inputs: Sequence[str | os.PathLike[str]],
     output_path: str | os.PathLike[str],
     overwrite: bool,
@@ -73,8 +74,8 @@ def run_job(
             write_tables(os.path.join(folder, part_name(0, 1)), mapping.schema, [])
             output.commit([0], mapping.schema)
             return report
-        model.save(os.path.join(folder, MODEL_NAME))
-        job = Job(folder, [], read, mapping, _rows_at_once(model, mapping, files, total), placement.threads)
+        Model.save(model, os.path.join(folder, MODEL_NAME))  # its native part, even if `restore` must add to that
+        job = Job(folder, [], read, mapping, _rows_at_once(model, mapping, files, total), placement.threads, restore)
         progress(0, total)
         local_workers = placement.workers or max(_native.available_cpus() // placement.threads, 1)
         local_workers = min(local_workers, len(cut(files, _piece_rows(total, local_workers, mapping))))
@@ -86,9 +87,9 @@ def run_job(
             done, skipped = 0, {}
             with closing(cluster.run_pieces(job, workers)) as finished:
                 for number, count in finished:
-                    done += 0 if number in skipped else rows[number]
-                    skipped[number] = count
-                    progress(done, total)
+                    if number not in skipped:
+                        skipped[number], done = count, done + rows[number]
+                        progress(done, total)
         output.commit(rows, mapping.schema)
     return replace(report, skipped=sum(skipped.values()), workers=workers)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,9 @@ from gecore.runtime.model import Model, load
 
 MODEL_NAME = "model.om"
 
+# Makes a model again from its native part, if it is more than that.
+Restore = Callable[[Model], Model] | None
+
 
 @dataclass(frozen=True)
 class Job:
@@ -31,6 +34,7 @@ class Job:
     mapping: TableMapping
     rows_at_once: int
     threads: int
+    restore: Restore
 
 
 def score_piece(
@@ -82,7 +86,8 @@ class Worker:
                     "output must be on storage that all machines mount at the same path"
                 )
             try:
-                self._model = load(path, self._job.threads)
+                model = load(path, self._job.threads)
             except GeError as error:
                 raise GeError(f"a worker on {machine} cannot load the model: {error}") from None
+            self._model = self._job.restore(model) if self._job.restore else model
         return self._model

@@ -39,7 +39,7 @@ class Group:
 
     def __init__(self, name: str, handle: dist.ProcessGroup) -> None:
         self.name, self._handle = name, handle
-        self.rank, self.size = dist.get_rank(handle), dist.get_world_size(handle)
+        self.rank, self.size = int(dist.get_rank(handle)), int(dist.get_world_size(handle))
         self.lock = threading.Lock()  # for an operator whose exchanges must not mix with another thread's
 
     def all_gather(self, x: Array) -> Array:
