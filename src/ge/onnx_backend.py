@@ -48,6 +48,8 @@ class PreparedModel(base.BackendRep):
         self._lock = threading.Lock()
         if not any(map(is_container, parsed.proto.graph.input)):
             self._variants[()] = _TensorModel(model, options)
+        elif parsed.path is not None:  # its variants are copies of the proto, which have no file
+            self._proto = read_model(model, in_place=False).proto
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position and by name. `inputs` is a list, a dict or the only input's array.

@@ -3,48 +3,59 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import EncodeError
 
 from gecore.errors import GeError
-from gecore.frontends.onnx.files import Model, Source, read_model
+from gecore.frontends.onnx.files import Model, Source, read_file, read_model
 from gecore.frontends.onnx.tensors import TensorReader
+from gecore.ir.dtypes import Array
 from gecore.ir.mapped import release
+
+_PIECE = 1 << 24  # so many bytes of a mapped file are in memory at once
 
 
 def read_with_digest(source: Source) -> tuple[Model, str | None]:
     """The model, and the hash of it and its external data: None if some cannot be read, or is too large to encode."""
-    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+    if isinstance(source, str | os.PathLike):
         # Encoding a large model again takes seconds, so hash the very bytes that are parsed.
-        with suppress(OSError, GeError):  # reported below, with the file's name
-            data = Path(source).read_bytes()
-            model = Model(read_model(data).proto, Path(source).absolute())
-            return model, _digest(model, data)
+        model, data = read_file(Path(source))
+        return model, _digest(model, data)
     model = read_model(source)
-    return model, _digest(model, source if isinstance(source, bytes) else None)
+    return model, _digest(model, np.frombuffer(source, np.uint8) if isinstance(source, bytes) else None)
 
 
 def external_files(model: Model) -> list[str]:
     """The locations of the model's external data."""
-    tensors = (tensor for tensor in _model_tensors(model.proto) if tensor.data_location == onnx.TensorProto.EXTERNAL)
-    entries = (entry for tensor in tensors for entry in tensor.external_data)
-    return list(dict.fromkeys(entry.value for entry in entries if entry.key == "location"))
+    return list(dict.fromkeys(_location(tensor) for tensor in _tensors_beside(model)))
 
 
-def _digest(model: Model, encoded: bytes | None) -> str | None:
-    reader = TensorReader(model.path)
+def _location(tensor: onnx.TensorProto) -> str:
+    return str({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
+
+
+def _tensors_beside(model: Model) -> Iterator[onnx.TensorProto]:
+    """Those that lie in other files than the model's own."""
+    external = (tensor for tensor in _model_tensors(model.proto) if tensor.data_location == onnx.TensorProto.EXTERNAL)
+    return (tensor for tensor in external if model.path is None or _location(tensor) != model.path.name)
+
+
+def _digest(model: Model, encoded: Array | None) -> str | None:
+    reader, digest = TensorReader(model.path), hashlib.sha256()
     try:
-        digest = hashlib.sha256(encoded or model.proto.SerializeToString(deterministic=True))
-        for tensor in _model_tensors(model.proto):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                array = reader.read(tensor)
-                digest.update(array.reshape(-1).view("uint8").data)
-                release(array)
+        if encoded is None:
+            encoded = np.frombuffer(model.proto.SerializeToString(deterministic=True), np.uint8)
+        for array in itertools.chain([encoded], map(reader.read, _tensors_beside(model))):
+            data = array.reshape(-1).view(np.uint8)
+            for start in range(0, data.size, _PIECE):
+                digest.update(data[start : start + _PIECE].data)
+                release(data)
     except (EncodeError, ValueError, GeError):
         return None
     return digest.hexdigest()

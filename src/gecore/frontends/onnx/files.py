@@ -8,13 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from gecore.errors import GeError
+from gecore.frontends.onnx.in_place import without_raw_data
 from gecore.frontends.onnx.ordering import subgraphs_of
+from gecore.ir.dtypes import Array
+from gecore.ir.mapped import map_file, release
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+
+_LARGE_FILE = 1 << 24
 
 # How other files begin, and what to tell their owner.
 _FOREIGN = {
@@ -59,33 +65,43 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     return (node for body in (*all_graphs(model), *model.functions) for node in body.node)
 
 
-def read_model(source: Source) -> Model:
-    """The model in a file, in bytes or in a ModelProto. External data is not read yet."""
+def read_model(source: Source, in_place: bool = True) -> Model:
+    """The model in a file, in bytes or in a ModelProto. External data is not read yet.
+
+    With `in_place`, a large file's initializers are not read either: they become external data in the file itself.
+    """
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise GeError("the ModelProto holds no graph")
         return Model(source)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_parse(bytes(source), "the data"))
-    path = Path(source)
+    return read_file(Path(source), in_place)[0]
+
+
+def read_file(path: Path, in_place: bool = True) -> tuple[Model, Array]:
+    """As `read_model`, with the file's bytes."""
     if path.is_dir():
         inside = ", ".join(sorted(file.name for file in path.glob("*.onnx")))
         raise GeError(f"'{path}' is a folder: name the model's file" + (f" (it holds {inside})" if inside else ""))
     try:
-        data = path.read_bytes()
+        in_place = in_place and path.stat().st_size >= _LARGE_FILE and path.name.isprintable()
+        data = map_file(path) if in_place else np.frombuffer(path.read_bytes(), np.uint8)
     except FileNotFoundError:
         raise GeError(f"'{path}' does not exist") from None
     except OSError as error:
         raise GeError(f"cannot read '{path}': {error.strerror}") from None
-    return Model(_parse(data, f"'{path}'"), path.absolute())
+    proto = _parse(data.data, f"'{path}'", path.name if in_place else None)
+    release(data)
+    return Model(proto, path.absolute()), data
 
 
-def _parse(data: bytes, label: str) -> onnx.ModelProto:
+def _parse(data: bytes | memoryview, label: str, location: str | None = None) -> onnx.ModelProto:
     if not data:
         raise GeError(f"{label} is empty")
     proto = onnx.ModelProto()
     try:
-        proto.ParseFromString(data)
+        proto.ParseFromString(without_raw_data(memoryview(data), location) if location else bytes(data))
     except DecodeError:
         proto.Clear()
     # The operator sets come after the graph, so a file that is cut between them still parses.

@@ -66,6 +66,6 @@ class OnnxSource(Source):
     def without_weights(self) -> Message:
         for tensor in self.model.proto.graph.initializer:
             for field, _ in tensor.ListFields():
-                if field.name.endswith("_data"):
+                if field.name.endswith("_data") or field.name == "data_location":
                     tensor.ClearField(field.name)
         return self.model.proto

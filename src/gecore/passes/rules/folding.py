@@ -6,6 +6,7 @@ import numpy as np
 
 from gecore.errors import GeError
 from gecore.ir.graph import Node, Value
+from gecore.ir.mapped import set_aside
 from gecore.ir.symbolic import Expr
 from gecore.ops import primitives as p
 from gecore.ops.declaration import OPERATORS, Primitive, primitive_of
@@ -51,7 +52,7 @@ def fold_constants(node: Node) -> Value | Declined:
     if size > max(GROWTH_LIMIT, sum(stored(array).size for array in operands)):
         return Declined(f"{result.type} would be much larger than what it is made from")
     try:
-        return p.const(value=run_node(node, operands, {})[0])
+        return p.const(value=set_aside(run_node(node, operands, {})[0], operands))
     except GeError as error:
         return Declined(f"it fails, which is an error only if it runs: {error}")
 

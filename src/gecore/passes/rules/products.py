@@ -12,6 +12,7 @@ import numpy as np
 
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Node, Value
+from gecore.ir.mapped import set_aside
 from gecore.ops import primitives as p
 from gecore.ops.declaration import at_node
 from gecore.ops.primitives.views import reshape_groups
@@ -60,7 +61,7 @@ def scale_weights(node: Node, last: Node, scale: Value) -> Value | Declined:
         return scaled
 
     with at_node(product.name, product.op):
-        result = again(product, x, p.const(value=scaled))
+        result = again(product, x, p.const(value=set_aside(scaled, [weights.constant])))
     for step in steps:
         result = result + p.const(value=biases[step]) if step in biases else again(step, result)
     return result
