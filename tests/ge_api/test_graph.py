@@ -11,8 +11,9 @@ from google.protobuf import text_format
 import ge
 from ge.es import GraphBuilder
 from ge.es import all as es
-from ge.graph import DataType, DumpFormat, Format, Graph, Operator, Tensor, TensorDesc, _dump_files
+from ge.graph import DataType, DumpFormat, Format, Graph, Operator, Tensor, TensorDesc
 from ge.utils import GeUtils
+from gecore.inspection import dump_files
 
 X = np.float32([-1, 2])
 
@@ -290,11 +291,11 @@ def test_dump_files(variables, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for variable in ("ASCEND_WORK_PATH", "DUMP_GRAPH_PATH", "NPU_COLLECT_PATH"):
         monkeypatch.setenv(variable, variable if variable in variables else "")
-    _dump_files._folder.cache_clear()
-    _dump_files._counters.clear()
+    dump_files._folder.cache_clear()
+    dump_files._counters.clear()
     for format in (*DumpFormat, DumpFormat.kReadable):
         shown().dump_to_file(format, "s")
-    _dump_files._folder.cache_clear()
+    dump_files._folder.cache_clear()
     files = sorted((tmp_path / folder.format(os.getpid())).iterdir())
     assert names(files) == [
         *("ge_onnx_00000000_graph_0_s.pbtxt", "ge_proto_00000000_graph_0_s.txt"),

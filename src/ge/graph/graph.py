@@ -17,6 +17,7 @@ from gecore.errors import GeError
 from gecore.frontends.air import reader, writer
 from gecore.frontends.built import dumps, editing
 from gecore.frontends.built.prototypes import INPUT_OPERATORS
+from gecore.inspection.dump_files import write_dump
 from gecore.ir import graph as ir
 
 Output = Node | tuple[Node, int | str | Sequence[int]]
