@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-random test-models bench-techniques test-conformance conformance-figures test-install lint bench examples clean
+.PHONY: help demo test test-random test-models bench-techniques test-conformance conformance-figures test-install soak fuzz-om bench-compile lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -28,6 +28,15 @@ test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `ma
 
 test-models: $(VENV)/installed-bench ## Export many architectures and compare with ONNX Runtime; ARGS go to sweep_models.py
 	$(BIN)/python benchmarks/sweep_models.py $(ARGS)
+
+soak: $(VENV)/installed ## Make a million calls from eight threads, and a thousand loads; ARGS go to soak.py
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+fuzz-om: $(VENV)/installed ## Fuzz the reader of .om files, which takes clang
+	$(BIN)/python tools/fuzz_om.py
+
+bench-compile: $(VENV)/installed-test ## Measure how compile time grows up to 50,000 nodes; ARGS go to compile_scaling.py
+	$(BIN)/python benchmarks/compile_scaling.py $(ARGS)
 
 test-install: prerequisites ## Install a wheel, and the last commit by its git URL, and run each
 	@PYTHON=$(PYTHON) tests/check_install.sh

@@ -14,6 +14,7 @@
 #include "error.h"
 
 #define FORMAT_ND 2
+#define MAX_FEATURE_BYTES 4096
 #define MAX_STATE_WORDS (1 << 20) /* a state takes one for each axis and four more */
 
 /* Reads a table of words and strings. After a failure it yields zeros and empty strings, so one check at the end
@@ -130,7 +131,7 @@ static bool choose_target(ge_model *model, const char *label, target *chosen, bo
         chosen->entry = read_word(&table);
         chosen->architecture = read_string(&table);
         chosen->features = read_string(&table);
-        if (table.failed) return false;
+        if (table.failed || strnlen(chosen->features, MAX_FEATURE_BYTES) == MAX_FEATURE_BYTES) return false;
         found = true;
         *runnable = can_run(chosen, label, &model->refusal);
     }

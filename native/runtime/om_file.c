@@ -21,7 +21,7 @@
 #endif
 
 #define MAGIC "\x89GEOM\r\n\x1a"
-enum { TABLE_ALIGNMENT = 8, BLOCK_ALIGNMENT = 4096, READ_BUFFER_BYTES = 192 << 10 };
+enum { TABLE_ALIGNMENT = 8, BLOCK_ALIGNMENT = 4096, READ_BUFFER_BYTES = 192 << 10, MAX_SECTIONS = 1024 };
 
 typedef struct {
     char magic[8];
@@ -80,6 +80,7 @@ static ge_status check_header(const file_header *header, size_t bytes, const cha
     if (bytes > header->file_bytes) return ge_fail_damaged(error, label, "it has extra bytes at its end");
     if (header->section_count > (bytes - sizeof *header) / sizeof(ge_section))
         return ge_fail_damaged(error, label, "its section table is longer than the file");
+    if (header->section_count > MAX_SECTIONS) return ge_fail_damaged(error, label, "it has too many sections");
     return GE_OK;
 }
 

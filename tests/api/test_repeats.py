@@ -12,7 +12,9 @@ import pytest
 import ge
 from api.samples import WEIGHT, assert_dense, dense
 from ge import _compilation, _extensions
+from ge.es import GraphBuilder
 from gecore import cache
+from gecore.frontends.air import writer as air_writer
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +87,21 @@ def test_the_same_file_beside_other_weights_is_another_model(tmp_path):
     for source in (tmp_path / "b" / "dense.onnx", (tmp_path / "b" / "dense.onnx").read_bytes()):
         with pytest.raises(ge.GeError, match="external"):
             ge.compile(source)
+
+
+def test_an_air_is_recalled_and_its_weight_files_count(reads, tmp_path, monkeypatch):
+    monkeypatch.setattr(air_writer, "INLINE_LIMIT", 0)
+    monkeypatch.setattr(air_writer, "_SMALLEST_FILE", 0)
+    builder = GraphBuilder("g")
+    x = builder.create_input(0, shape=[2])
+    builder.build_and_reset([x + builder.create_const_float([1.0, 2.0], shape=[2])]).save_to_air(
+        str(tmp_path / "g.air")
+    )
+    [file] = (tmp_path / "air_weight").iterdir()
+    for weight in ([1, 2], [1, 2], [3, 4]):
+        file.write_bytes(np.float32(weight).tobytes())
+        assert ge.compile(tmp_path / "g.air").run([[0, 0]])[0].tolist() == weight
+    assert len(reads) == 2
 
 
 def test_a_file_that_changes_during_the_compile_is_not_remembered(path, monkeypatch):

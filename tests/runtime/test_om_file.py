@@ -212,6 +212,20 @@ def test_the_first_variant_that_runs_here_is_chosen_and_unknown_sections_are_ski
     assert load(assemble(encode(add_image), parts)).run(X)[0].tolist() == [[2, 2, 2, 2]]
 
 
+def test_tables_that_would_take_long_to_weigh_are_refused(add_image):
+    with pytest.raises(GeError, match="too many sections"):
+        load(encode(replace(add_image, fallbacks=[replace(add_image, code=b"", entry=0)] * 300)))
+    for changes in ({"features": ("x",) * 3000}, {"state_words": 2**40}):
+        with pytest.raises(GeError, match="malformed"):
+            load(encode(replace(add_image, **changes)))
+
+
+@pytest.mark.parametrize("info", [{"memory": [1]}, {"memory": "abc"}, {"memory": 3}, {"host_operators": 1}])
+def test_a_malformed_summary_is_refused(add_image, info):
+    with pytest.raises(GeError, match="malformed"):
+        load(encode(replace(add_image, info=info))).summary  # noqa: B018
+
+
 def test_saving_over_a_loaded_file_harms_neither(add, make_image, tmp_path):
     path = tmp_path / "model.om"
     add.save(path)

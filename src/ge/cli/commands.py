@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 import time
 from argparse import Namespace
 from typing import Any
@@ -109,13 +108,13 @@ def _model_and_inputs(arguments: Namespace) -> tuple[ge.Model, Arrays, bool]:
         _refuse_compile_options(arguments, *([] if given is None else ["input_shape"]))
         model, random_shapes = ge.load(arguments.model, arguments.threads), arguments.input_shape
     else:
-        model = _with_threads(_compile(arguments), arguments.threads)
+        model = _compile(arguments, arguments.threads)
     if given is None:
         return model, random_inputs(model.inputs, random_shapes, arguments.seed), True
     return model, restore_types(given, [*model.inputs, *model.optional_inputs]), False
 
 
-def _compile(arguments: Namespace) -> ge.Model:
+def _compile(arguments: Namespace, threads: int | None = None) -> ge.Model:
     options: dict[str, Any] = {name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None}
     return ge.compile(
         arguments.model,
@@ -123,17 +122,9 @@ def _compile(arguments: Namespace) -> ge.Model:
         constants=read_assignments(arguments.constant),
         reuse_memory=not arguments.no_reuse_memory,
         cache=not arguments.no_cache,
+        threads=threads,
         **options,
     )
-
-
-def _with_threads(model: ge.Model, threads: int | None) -> ge.Model:
-    """The number of threads is chosen when a file is loaded."""
-    if threads in (None, model.threads):
-        return model
-    with tempfile.TemporaryDirectory(prefix="ge-") as folder:
-        model.save(path := os.path.join(folder, "model.om"))
-        return ge.load(path, threads)
 
 
 def _refuse_compile_options(arguments: Namespace, *more: str) -> None:

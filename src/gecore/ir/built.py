@@ -128,5 +128,6 @@ class GraphNotes:
     attrs: dict[str, Any] = field(default_factory=dict)
     spare_subgraphs: list[Graph] = field(default_factory=list)  # that no node runs
     folder: str = ""  # of the file that it was loaded from
+    weight_files: tuple[str, ...] = ()  # in that folder, from which its constants were read
     undecoded: bytes = b""
     undecoded_model: bytes = b""

@@ -73,7 +73,7 @@ def _read_graph(message: Any, folder: Path | None) -> Graph:
             raise GeError(f"two nodes of '{graph.name}' are named '{op.name}'")
         node = graph.insert(_read_node(op))
         nodes[node.name] = node
-        _read_external_weight(node, folder)
+        graph.notes.weight_files += _read_external_weight(node, folder)
     for node, references in zip(nodes.values(), edges):
         _connect(node, references, nodes)
 
@@ -166,11 +166,12 @@ def _link_subgraphs(root: Graph, subgraphs: list[Graph]) -> None:
     root.notes.spare_subgraphs = [graph for graph in subgraphs if graph not in used]
 
 
-def _read_external_weight(node: Node, folder: Path | None) -> None:
+def _read_external_weight(node: Node, folder: Path | None) -> tuple[str, ...]:
+    """Gives the location that it has read, if any."""
     value, location, length = (node.attrs.get(name) for name in ("value", "location", "length"))
     is_emptied = node.op in CONSTANT_OPERATORS and isinstance(value, TensorData) and not value.data.size
     if not (is_emptied and isinstance(value, TensorData) and isinstance(location, str) and isinstance(length, int)):
-        return
+        return ()
     about = f"the weights of node '{node.name}' are in '{location}'"
     if folder is None:
         raise GeError(f"{about}, beside the .air file: load that by its path")
@@ -182,3 +183,4 @@ def _read_external_weight(node: Node, folder: Path | None) -> None:
         raise GeError(f"{about}, which cannot give {length} bytes: {getattr(error, 'strerror', error)}") from None
     node.attrs["value"] = TensorData(value.descriptor, np.asarray(data))
     del node.attrs["location"], node.attrs["length"]
+    return (location,)

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 from gecore.errors import GeError
 from gecore.frontends.air import writer
+from gecore.frontends.built import editing
 from gecore.frontends.built.prototypes import prototype_of
 from gecore.frontends.built.translation import Translation, declared_inputs, translate
 from gecore.frontends.input_shapes import DeclaredShapes
@@ -40,6 +41,10 @@ class BuiltSource(Source):
 
     def digest(self) -> str | None:
         return writer.digest(self.graph)
+
+    def files_beside(self) -> Sequence[str]:
+        graphs = dict.fromkeys(node.graph for node in editing.all_nodes(self.graph))
+        return [name for graph in graphs if graph is not None for name in graph.notes.weight_files]
 
     def nodes(self) -> list[SourceNode]:
         return [SourceNode(node.name, node.op, prototype_of(node.op) is not None) for node in self.graph]
