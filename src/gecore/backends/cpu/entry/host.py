@@ -79,8 +79,9 @@ class Host:
     def fail_if(self, condition: Val, message: str, *values: Val) -> None:
         """Fail with a message, in which {0}, {1} and {2} stand for the values."""
         with self.e.when(condition):
-            self.stop_on_fault()  # an earlier one may be the cause
-            for place, value in enumerate((self.e.index(self.library.fault_number(message)), *values)):
+            number = self.e.index(self.library.fault_number(message))
+            self.stop_if(~self.e.claim(self.word(Word.FAULT), number))  # an earlier fault may be the cause
+            for place, value in enumerate(values, 1):
                 self.e.store(self.word(Word.FAULT + place), value)
             self.e.ret(1)
 

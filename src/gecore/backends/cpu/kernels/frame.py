@@ -125,8 +125,8 @@ class Frame:
     def fault(self, condition: Val, lookup: Lookup) -> Iterator[list[Val]]:
         """Report the call's first fault if `condition` holds. The block adds the index and its limit to the list."""
         e, words, number = self.e, self.pointer(FaultAddress()), self.number(FaultNumber(lookup))
-        with e.when(condition, likely=False), e.when(e.load(words, DType.I64).eq(0)):
-            values = [number]
+        with e.when(condition, likely=False), e.when(e.claim(words, number)):
+            values: list[Val] = []
             yield values
-            for place, value in enumerate(values):
+            for place, value in enumerate(values, 1):
                 e.store(words.at(place, DType.I64), value)

@@ -229,6 +229,11 @@ class Emitter(LaneWriter):
         """Stores a pointer."""
         self.write(f"store {value.typed}, {at.typed}")
 
+    def claim(self, at: Ptr, value: Val) -> Val:
+        """Stores an i64 in place of a zero, atomically. True for the one thread that has found the zero."""
+        pair = self.define(f"cmpxchg {at.typed}, i64 0, {value.typed} monotonic monotonic")
+        return Val(self, self.define(f"extractvalue {{i64, i1}} {pair}, 1"), DType.BOOL, 1)
+
     def address(self, pointer: Ptr) -> Val:
         """A pointer as an i64."""
         return self.compute(f"ptrtoint {pointer.typed} to i64", DType.I64, 1)
