@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from ge import _extensions
 from ge import _option_values as values
+from ge._options import with_dumps
 from gecore.backends.cpu.target import resolve_target
 from gecore.compiler import SWITCHES, Progress, compile_graphs, no_progress
 from gecore.errors import GeError, nearest
@@ -78,8 +79,8 @@ _ORDER = "the scheduler chooses the order"
 _PLANNED = "the memory planner never writes into inputs or outputs"
 _INSIDE = "weights stay in the .om, which is mapped and not read"
 _CACHE = "ge.compile has the only cache, which is keyed by content and placed by GE_CACHE_DIR"
-_DUMP = "tensors are not dumped: make them outputs to see them"
-_PROFILE = "runs are not profiled"
+_DUMP = "runs dump no tensors: `ge dump --tensors` does, and `ge verify` finds overflows"
+_PROFILE = "runs are not profiled: `ge profile` does that"
 _ONE_DEVICE = "there is one device, the CPU"
 
 # Each of atc's flags for Ascend hardware, with its key.
@@ -275,7 +276,7 @@ def interpret(options: object, *, inherited: Mapping[str, str] | None = None, as
         target="native" if cpu == platform.machine() else {"x86_64": "x86-64-v3"}.get(cpu, cpu),
         streams=1 if given.get("ge.enableSingleStream") == "true" else None,
         reuse_memory=given.get("ge.exec.disableReuseMemory") != "1",
-        debug=DebugOptions(disabled=_disabled(given)),
+        debug=with_dumps(DebugOptions(disabled=_disabled(given))),
         given=merged(inherited or {}, options),
     )
     for key, message in given.warnings:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -124,6 +125,18 @@ def read_debug(debug: object) -> DebugOptions | None:
     if unknown := sorted(set(debug.disabled) - (known := SWITCHES | _extensions.pass_names())):
         raise GeError(f"nothing called {unknown} can be disabled: choose from {', '.join(sorted(known))}")
     return debug
+
+
+def with_dumps(debug: DebugOptions) -> DebugOptions:
+    """The options, and what the environment variable DUMP_GE_GRAPH asks for."""
+    level = os.environ.get("DUMP_GE_GRAPH", "").strip()
+    if level in ("", "0"):
+        return debug
+    if level not in ("1", "2", "3"):
+        raise GeError(f"DUMP_GE_GRAPH must be 1, 2 or 3 to dump graphs, or 0 not to, but is {level!r}")
+    from gecore.inspection.dumps import dumping_graphs
+
+    return dumping_graphs(debug)
 
 
 def _warn(message: str) -> None:

@@ -6,10 +6,12 @@ import io
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 
 from ge.cli.arguments import UsageError, parse_arguments
 from ge.cli.display import plain
+from ge.cli.inspecting import FailedCheck
 from gecore.errors import GeError
 
 # Messages give their advice in Python's terms.
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where, **more: _tell(f"warning: {message}")
             arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-            _write(arguments.command(arguments))
+            _run(arguments)
         return 0
     except UsageError as error:
         _tell(f"error: {error}")
@@ -46,6 +48,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = f"a bug in graph-engine: {type(error).__name__}: {error} (`python -X dev -m ge` shows where)"
     _tell(f"error: {message}")
     return 1
+
+
+def _run(arguments: Namespace) -> None:
+    try:
+        _write(arguments.command(arguments))
+    except FailedCheck as failure:
+        _write(failure.report)
+        raise
 
 
 def _write(text: str) -> None:
