@@ -113,6 +113,11 @@ class Tracked:
         raise BufferError("detach it first")
 
 
+class Negated(Tensor):
+    def is_neg(self):
+        return True
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [
@@ -121,6 +126,7 @@ class Tracked:
         (Tensor(X.astype(np.complex128)), "a type that no model takes"),
         (Tensor(X.astype(np.float64)), "must be float32, not float64"),
         (Tensor(X[0]), "has rank 1"),
+        (Negated(X), "resolve_neg"),
         (Tracked(), "detach it first"),
         (X.tobytes(), "must be float32, not uint8"),
     ],

@@ -69,6 +69,8 @@ def _speaks_dlpack(value: object) -> bool:
 def _from_dlpack(value: object, label: str, writable: bool) -> npt.NDArray[Any]:
     import ml_dtypes  # noqa: F401  # tells NumPy the names of its types
 
+    if getattr(value, "is_neg", bool)():  # PyTorch would export the elements without the sign that it keeps aside
+        raise GeError(f"{label} is a negated view: call its resolve_neg() first")
     if (found := _native.view_dlpack(value, writable)) is None:
         raise GeError(f"{label} cannot be {'written' if writable else 'read'} through DLPack: {_why_not(value)}")
     bits, code, width = found
