@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ge._ge_options import GeOptions
+from ge._user_passes import UserPasses
 from gecore.compiler import Progress
 from gecore.errors import GeError
 from gecore.frontends.built import translation
@@ -37,9 +38,10 @@ def type_source(source: Source, options: GeOptions) -> Typed:
     if isinstance(source, BuiltSource):
         return type_built(source.graph, options)
     typed, outputs = Typed(options), source.offline_outputs(options.out_nodes)
+    passes = UserPasses(options.debug, options.given)
 
     def type_gear(shapes: Mapping[str, Shape]) -> Graph:
-        result = source.typed(shapes, {}, list(outputs) or None)
+        result = passes.typed(source, shapes, {}, list(outputs) or None)
         if outputs:
             result.graph.output_names[: len(outputs)] = outputs.values()
         typed.state = dict(result.state)
@@ -52,11 +54,13 @@ def type_source(source: Source, options: GeOptions) -> Typed:
 
 def type_built(built: Graph, options: GeOptions, variable_types: Mapping[str, TensorType] | None = None) -> Typed:
     """Variables are still inputs and outputs: keep them inside, or share them."""
-    typed = Typed(options)
+    typed, passes = Typed(options), UserPasses(options.debug, options.given)
 
     def type_gear(shapes: Mapping[str, Shape]) -> Translation:
-        outputs = options.out_nodes or None
-        result = translation.translate(built, shapes, None, outputs, overridden=shapes, variable_types=variable_types)
+        def typed_as(graph: Graph, outputs: Sequence[str] | None) -> Translation:
+            return translation.translate(graph, shapes, None, outputs, overridden=shapes, variable_types=variable_types)
+
+        result = passes.translated(built, options.out_nodes or None, typed_as)
         if not result.graph.outputs:
             raise GeError(f"the graph '{built.name}' has no outputs")
         typed.image_inputs = options.adapt(result.graph, len(result.output_formats))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 D = TypeVar("D")
@@ -13,8 +12,8 @@ D = TypeVar("D")
 class Descriptors(Generic[D]):
     """Frozen dataclasses with a `descriptor_key` and a `cls`, by name, in the order of their registration."""
 
-    def __init__(self, what: str, on_removal: Callable[[str], None] = lambda name: None) -> None:
-        self._what, self._on_removal = what, on_removal
+    def __init__(self, what: str) -> None:
+        self._what = what
         self._entries: dict[str, Any] = {}
 
     def entries(self) -> dict[str, D]:
@@ -29,7 +28,6 @@ class Descriptors(Generic[D]):
 
     def remove(self, name: str) -> None:
         del self._entries[name]
-        self._on_removal(name)
 
     def clear(self) -> None:
         for name in self.entries():

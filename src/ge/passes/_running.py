@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import logging
-import os
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-import ge
 from ge.graph import Graph, Node
 from ge.passes._watchdog import LIMIT_VARIABLE, Overdue, Watchdog
 from ge.passes.base import DecomposePass, FusionBasePass, PassContext, PatternFusionPass
 from ge.passes.patterns import MatchResult, Pattern
 from ge.passes.registry import PassDescriptor
-from gecore.errors import GeError
+from gecore.errors import GeError, place_in_users_code
 from gecore.frontends.built import editing, exact, replacing
 from gecore.frontends.built.matching import Match, Matcher
 from gecore.frontends.built.replacing import Region
@@ -45,8 +42,9 @@ class PassRun:
         try:
             self._watchdog.watch(lambda: self._run(root))
         except Overdue as error:
+            seconds, place = self._watchdog.seconds, place_in_users_code(error)
             raise GeError(
-                f"the pass '{self._name}' has not returned after {self._watchdog.seconds:g} seconds{_place(error)}: "
+                f"the pass '{self._name}' has not returned after {seconds:g} seconds{place}: "
                 f"if it needs longer, raise {LIMIT_VARIABLE}"
             ) from None
         except _Failed as failure:
@@ -150,7 +148,7 @@ class PassRun:
         try:
             return call()
         except (Exception, SystemExit) as error:
-            said = f"{type(error).__name__}: {error}{_place(error)}"
+            said = f"{type(error).__name__}: {error}{place_in_users_code(error)}"
             raise _Failed(f"failed{f' {where}' * bool(where)}: {hook} raised {said}") from error
 
     def _record(self, node: ir.Node, declined: str | None = None) -> None:
@@ -175,14 +173,6 @@ def _with_match(pattern: Pattern, match: Match, region: Region) -> Callable[[Any
             result._found = None
 
     return ask
-
-
-def _place(error: BaseException) -> str:
-    """The last line of the user's code that was running."""
-    ours = os.path.dirname(ge.__file__)  # gecore's folder starts alike
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-    own = [frame for frame in frames if frame.filename == frames[0].filename]
-    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
 
 
 def _contents(root: ir.Graph) -> dict[ir.Node, object]:

@@ -132,6 +132,8 @@ class Port:
 class Operator(Generic[P, R]):
     """A declared operator. Calling it adds a node to the active builder's graph, and gives its outputs."""
 
+    keeps_types = False  # whether the precision modes must leave its operands alone
+
     def __init__(self, key: str, body: Callable[..., Any], outputs: str, updates: str = "") -> None:
         assert key not in OPERATORS, f"{key} is declared twice"
         OPERATORS[key] = self
@@ -161,6 +163,10 @@ class Operator(Generic[P, R]):
         results = self.emit(inputs, kwargs)
         single = len(self.outputs) == 1 and not self.outputs[0].endswith("*") and not self.updates
         return cast(R, results[0] if single else tuple(results))
+
+    def kind_of(self, attribute: str) -> str:
+        """An attribute's annotation, such as "Sequence[int]"."""
+        return str(inspect.signature(self.body).parameters[attribute].annotation).removesuffix(" | None")
 
     def arguments(self, inputs: Sequence[Any]) -> list[Any]:
         """A node's flat list of inputs, grouped by port."""

@@ -146,12 +146,17 @@ def MatMulV3(
 def GEMM(
     a: Value, b: Value, c: Value, alpha: Value, beta: Value, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
-    """alpha * a @ b + beta * c, in the type of c, which may be wider than that of the factors."""
+    """alpha * a @ b + beta * c, in the type of c, which may be wider than that of the factors.
+
+    Unlike in GE, the factors are those of BatchMatMulV2 and the terms broadcast, so that it can stand for any
+    product and sum.
+    """
     alpha, beta = cast(scalar_of(alpha, "alpha"), c.dtype), cast(scalar_of(beta, "beta"), c.dtype)
     if a.dtype.is_float and c.dtype.is_float and a.dtype.size < c.dtype.size:
         a, b = cast(a, c.dtype), cast(b, c.dtype)
-    y = cast(MatMulV2(a, b, transpose_x1=transpose_a, transpose_x2=transpose_b), c.dtype)
-    return y * alpha + p.fit(c, y.shape) * beta
+    y = cast(BatchMatMulV2(a, b, adj_x1=transpose_a, adj_x2=transpose_b), c.dtype)
+    shape = p.common_shape(y.shape, c.shape)
+    return p.fit(y * alpha, shape) + p.fit(c * beta, shape)
 
 
 # A tensor with a label for each axis.

@@ -76,6 +76,8 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: Sizes, watch: Watch | N
     if declaration is p.host:
         return _run_host(node, inputs, sizes)
     try:
+        if declaration is p.kernel:
+            return _run_kernel(node, inputs)
         if declaration is p.bind:
             for symbol, size in zip(node.bound_symbols, inputs[0].tolist(), strict=True):
                 if not symbol.lo <= size <= symbol.hi:
@@ -94,6 +96,17 @@ def _run_host(node: Node, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
     results = call.run(call.bound(), [np.array(x, order="C") for x in inputs], _concrete(tuple(shapes), sizes))
     sizes.update(bound_sizes(node, results))
     return [result.copy() for result in results]  # the function may use the same arrays next time
+
+
+def _run_kernel(node: Node, inputs: Sequence[Array]) -> list[Array]:
+    code = node.attrs["code"]
+    if code.reference is None:
+        raise GeError(f"nothing says what the kernel {code.name} should compute: declare it with reference=")
+    results = code.reference(*(np.array(x) for x in inputs))
+    results = results if isinstance(results, tuple | list) else [results]
+    if len(results) != len(node.outputs):
+        raise GeError(f"the reference of {code.name} gives {len(results)} arrays for {len(node.outputs)} outputs")
+    return [np.asarray(result).astype(y.dtype.numpy) for result, y in zip(results, node.outputs)]
 
 
 def _run_branch(node: Node, inputs: Sequence[Array], sizes: Sizes, watch: Watch | None) -> list[Array]:

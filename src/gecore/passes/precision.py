@@ -13,7 +13,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ir.types import TensorType
 from gecore.ops.arithmetic import Cast
-from gecore.ops.declaration import Builder
+from gecore.ops.declaration import OPERATORS, Builder
 from gecore.ops.inference import infer
 from gecore.ops.shapes import Const
 
@@ -65,7 +65,7 @@ def lower_precision(graph: Graph, lowering: Lowering) -> None:
 
 
 def _is_chosen(node: Node, kind: str, lowering: Lowering, lowered: set[Value]) -> bool:
-    if node.subgraphs or node.is_primitive or kind in _EXACT_OPERATORS:
+    if node.subgraphs or node.is_primitive or kind in _EXACT_OPERATORS or OPERATORS[node.op].keeps_types:
         return False
     if kind in lowering.black or node.name in lowering.kept_nodes:
         return False

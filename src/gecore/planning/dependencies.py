@@ -9,7 +9,18 @@ from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer
 from gecore.planning.elements import Apply, Load, Matrices, walk
-from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Window, Winograd, extent, nests, volume
+from gecore.planning.kernels import (
+    Chain,
+    Contraction,
+    Handwritten,
+    Kernel,
+    Loops,
+    Window,
+    Winograd,
+    extent,
+    nests,
+    volume,
+)
 from gecore.planning.options import Machine
 from gecore.planning.plan import Launch, Step, bound_by, callbacks_in, needed_symbols, reads, writes
 
@@ -70,6 +81,8 @@ def work(kernel: Kernel, machine: Machine) -> Dim:
     """About how many cycles one worker needs for a kernel."""
     if isinstance(kernel, Chain):
         return symbolic.total(work(part, machine) for part in kernel.parts)
+    if isinstance(kernel, Handwritten):
+        return symbolic.total(tensor.size for _, _, tensor in (*kernel.operands, *kernel.results))
     if isinstance(kernel, Loops):
         steps = (volume(stage.axes + stage.reduced) * sum(1 for _ in stage.inputs) for stage in kernel.stages)
         return volume(kernel.outer) * symbolic.total(steps) // machine.elements

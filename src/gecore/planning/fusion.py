@@ -71,7 +71,7 @@ def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> F
     def why_written(node: Node, asked: list[_Demand]) -> str | None:
         declaration = primitive_of(node)
         if len(node.outputs) != 1 or any(_needs_storage(reader) for reader, _ in node.output.uses):
-            return "an output, a concatenation, a size, control flow or a host operator needs it whole"
+            return "an output, a concatenation, a size, control flow, a host operator or a user's kernel needs it whole"
         if asked and all(demand.unpacking for demand in asked):
             return None
         if declaration in (p.iota, p.dims) or declaration.source_index is not None:
@@ -144,7 +144,8 @@ def is_product(node: Node) -> bool:
 
 def _needs_storage(reader: Node) -> bool:
     """Whether a node is no kernel, but works with whole tensors where they lie."""
-    return not reader.is_primitive or bool(reader.subgraphs) or primitive_of(reader) in (p.concat, p.bind, p.host)
+    whole = (p.concat, p.bind, p.host, p.kernel)
+    return not reader.is_primitive or bool(reader.subgraphs) or primitive_of(reader) in whole
 
 
 def _has_short_index(path: tuple[Node, ...]) -> bool:

@@ -8,6 +8,9 @@ from typing import Any, Self
 
 from gecore.ir.dtypes import Array
 from gecore.ir.symbolic import Dim, Expr, Symbol, product
+from gecore.ir.types import TensorType
+from gecore.ops.primitives.kernel import Code
+from gecore.planning.buffers import Buffer
 from gecore.planning.elements import Element, Lookup, Padded, rebuild, walk
 
 Axes = tuple[Symbol, ...]
@@ -170,11 +173,34 @@ class Chain:
     top: Symbol
 
 
-Kernel = Loops | Contraction | Winograd | Window | Sort | Chain
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Opaque(Nest):
+    """One result of a user's kernel. Any element of `target` may need any of those that `body` has as operands."""
+
+    extents: tuple[Dim, ...]  # of all the kernel's tensors
+
+
+# A dense, row-major tensor: its buffer, where in that it starts, and its type.
+Tensor = tuple[Buffer, Dim, TensorType]
+
+
+@dataclass(frozen=True, eq=False)
+class Handwritten:
+    """A user's kernel."""
+
+    code: Code
+    operands: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    parts: tuple[Opaque, ...]
+
+
+Kernel = Loops | Contraction | Winograd | Window | Sort | Chain | Handwritten
 
 
 def nests(kernel: Kernel) -> tuple[Nest, ...]:
     """The loop nests of a kernel, in running order."""
     if isinstance(kernel, Chain):
         return tuple(nest for part in kernel.parts for nest in nests(part))
+    if isinstance(kernel, Handwritten):
+        return kernel.parts
     return kernel.stages if isinstance(kernel, Loops) else (kernel,)

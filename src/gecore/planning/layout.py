@@ -63,17 +63,22 @@ def order_through(view: Node, order: Order) -> Order | None:
     return tuple(result)
 
 
-def choose_layouts(graph: Graph, given: Mapping[Value, Order], appends: Collection[Node] = ()) -> dict[Value, Order]:
+def choose_layouts(
+    graph: Graph, given: Mapping[Value, Order], appends: Collection[Node] = (), with_gaps: Collection[Value] = ()
+) -> dict[Value, Order]:
     """The layout of each value, given those of the graph's inputs. Adds the copies that they need.
 
-    `appends` are concatenations that grow an input where it lies.
+    `appends` are concatenations that grow an input where it lies. The inputs `with_gaps` are not dense.
     """
-    return _Chooser(graph, given, appends).choose()
+    return _Chooser(graph, given, appends, with_gaps).choose()
 
 
 class _Chooser:
-    def __init__(self, graph: Graph, given: Mapping[Value, Order], appends: Collection[Node]) -> None:
-        self.graph, self.appends = graph, appends
+    def __init__(
+        self, graph: Graph, given: Mapping[Value, Order], appends: Collection[Node], with_gaps: Collection[Value]
+    ) -> None:
+        self.graph, self.appends, self.with_gaps = graph, appends, with_gaps
+        self.dense: set[Value] = set()  # for a user's kernel, so that they cannot become parts of a concatenation
         self.orders = dict(given)
         self.placed: set[Value] = set()  # already part of a concatenation, an output or a loop's state
         self.epoch = 0  # how many nodes have bound symbols so far
@@ -92,6 +97,8 @@ class _Chooser:
         declaration = primitive_of(node)
         if declaration is p.conv or declaration is p.window:
             self._prepare_spatial_input(node)
+        if declaration is p.kernel:
+            self._make_dense(node)
         for port in range(node.attrs.get("carried", 0)):
             value = node.operands[port]
             self._claim(node, port, row_major(value), value.type.symbols, exact=True)
@@ -125,7 +132,7 @@ class _Chooser:
             return channels_last(value)
         if declaration is p.transpose or declaration is p.reshape:
             return order_through(node, self.orders[node.operands[0]]) or row_major(value)
-        if declaration in (p.matmul, p.host) or node in self.appends or node.subgraphs or not node.inputs:
+        if declaration in (p.matmul, p.host, p.kernel) or node in self.appends or node.subgraphs or not node.inputs:
             return row_major(value)
         if declaration is p.gather or declaration is p.scatter:
             return self.orders[node.operands[0]]
@@ -150,6 +157,16 @@ class _Chooser:
         if not contiguous:
             self._copy_input(node, 0, channels_last(x))
 
+    def _make_dense(self, node: Node) -> None:
+        for port, x in enumerate(node.operands):
+            repeats = x.constant is not None and any(
+                n > 1 and not s for n, s in zip(x.constant.shape, x.constant.strides)
+            )
+            is_turned = moving_axes(self.orders[x], x.shape) != moving_axes(row_major(x), x.shape)
+            if repeats or is_turned or x in self.placed or x in self.with_gaps:
+                self._copy_input(node, port, row_major(x))
+        self.dense.update(node.operands, node.outputs)
+
     def _pad_input(self, node: Node) -> None:
         x, first = node.operands[0], node.previous
         with Builder(self.graph, node, node.name).active():
@@ -169,7 +186,8 @@ class _Chooser:
         sized = max((self.symbol_epochs.get(symbol, 0) for symbol in symbols), default=0)
         # A loop overwrites its state, so nobody else may read that.
         shared = reader.subgraphs and _has_other_readers(x)
-        if x in self.placed or self.first_written.get(x, -1) < sized or ours != theirs or shared:
+        taken = x in self.placed or (x in self.dense and not exact)
+        if taken or self.first_written.get(x, -1) < sized or ours != theirs or shared:
             x = self._copy_input(reader, port, order)
         self.placed.add(x)
         self.orders[x] = order

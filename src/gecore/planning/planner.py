@@ -24,6 +24,7 @@ from gecore.planning.deaths import with_poison, write_in_place
 from gecore.planning.dependencies import predecessors
 from gecore.planning.elements import Element, Load, Read
 from gecore.planning.fusion import fuse
+from gecore.planning.handwritten import handwritten_kernel
 from gecore.planning.kernels import Contraction, Kernel, Loops, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import choose_layouts, row_major
 from gecore.planning.lowering import lower
@@ -98,7 +99,8 @@ class _Planner:
         turns: Iterator[int] | None = None,
     ) -> None:
         self.graph, self.storages, self.options = graph, storages, options
-        self.orders = choose_layouts(graph, orders, appends)
+        with_gaps = {x for x in graph.inputs if storages[x].strides != dense_strides(x.shape, orders[x])}
+        self.orders = choose_layouts(graph, orders, appends, with_gaps)
         self.fusion = fuse(graph, self.orders, options.fusion)
         self.buffers: set[Buffer] = set()  # those that this graph places in the arena
         self.unallocated: dict[Buffer, Allocate] = {}
@@ -158,7 +160,7 @@ class _Planner:
             if node.op == p.concat.key:
                 # Rows do not reach across parts, so an empty task stands for the whole.
                 tasks.append(_Task())
-            elif node.subgraphs or primitive_of(node) in (p.bind, p.seed, p.host):
+            elif node.subgraphs or primitive_of(node) in (p.bind, p.seed, p.host, p.kernel):
                 tasks.append(_Task(node))
                 barrier = len(tasks) - 1 if node.bound_symbols else barrier
             elif node.output not in self.fusion.roots:
@@ -182,6 +184,8 @@ class _Planner:
                 return Bind(node.bound_symbols, self.storage(node.operands[0]), node.name)
             if node.op == p.seed.key:
                 return Seed(self.storage(node.output))
+            if node.op == p.kernel.key:
+                return Launch(handwritten_kernel(node, self.storage))
             if node.op == p.host.key:
                 return self._callback(node)
             return self._branch(node) if "branches" in node.attrs else self._repeat(node)

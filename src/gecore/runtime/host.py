@@ -27,6 +27,7 @@ WantedShape: TypeAlias = tuple[int, ...]
 # For a name "prefix:rest" that nobody has registered: the module whose `find_host_function(rest)` gives the function,
 # or None.
 _PROVIDERS = {
+    "custom": "ge.custom_op.bootstrap",
     "hcom": "gecore.runtime.collectives",
     "onnx": "gecore.ops.onnx.host",
 }

@@ -12,6 +12,7 @@ from gecore.backends.catalogue import Catalogue
 from gecore.backends.cpu.kernels.chain import write_chain
 from gecore.backends.cpu.kernels.contraction import write_contraction
 from gecore.backends.cpu.kernels.frame import Address, Argument, FaultNumber, Frame, WeightAddress
+from gecore.backends.cpu.kernels.handwritten import write_handwritten
 from gecore.backends.cpu.kernels.loops import write_loops
 from gecore.backends.cpu.kernels.panels import packing_facts
 from gecore.backends.cpu.kernels.sort import write_sort
@@ -22,7 +23,7 @@ from gecore.backends.cpu.target import Target
 from gecore.backends.weights import WeightPool
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
-from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Sort, Window, Winograd
+from gecore.planning.kernels import Chain, Contraction, Handwritten, Kernel, Loops, Sort, Window, Winograd
 from gecore.planning.likeness import likeness
 from gecore.runtime.host import HostCall
 
@@ -33,6 +34,7 @@ _WRITERS: dict[type, Callable[[Frame, Any], None]] = {
     Window: write_window,
     Chain: write_chain,
     Sort: write_sort,
+    Handwritten: write_handwritten,
 }
 
 

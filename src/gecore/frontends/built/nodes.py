@@ -16,6 +16,7 @@ from gecore.frontends.built import editing, exact, shapes
 from gecore.frontends.built.formats import Formats
 from gecore.frontends.built.numbers import python_numbers, with_agreeing_types
 from gecore.frontends.built.prototypes import INPUT_OPERATORS, Attribute, Prototype, prototype_of
+from gecore.frontends.built.undeclared import described_outputs, prototype_starts
 from gecore.frontends.built.variables import Cells, may_write, origin_of, variables_in
 from gecore.ir import symbolic
 from gecore.ir.built import MissingSubgraph
@@ -25,6 +26,7 @@ from gecore.ir.graph import Graph, Node, Value
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ir.types import TensorType
 from gecore.ops.arrays import conform
+from gecore.ops.custom import UndeclaredOperator
 from gecore.ops.declaration import OPERATORS, Builder, NeedsConstant, at_node, builder, require, unknown_sources
 
 _STREAM_LABELS = ("_user_stream_label", "_stream_label")
@@ -93,6 +95,11 @@ class Scope:
             self.aliases[node.outputs[0]] = node.name
         elif node.op in INPUT_OPERATORS:
             self.read(node.outputs[0])
+        elif isinstance(operator := OPERATORS.get(node.op), UndeclaredOperator) and "input_places" not in node.attrs:
+            inputs = [built and self.read(built) for built in node.inputs]
+            results = operator.apply_described(inputs, described_outputs(node), prototype_starts(node))
+            for built, value in zip(node.outputs, results):
+                self.values[built], self.findings.types[built] = value, value.type
         elif node.op != "NoOp":
             prototype = prototype_of(node.op)
             assert prototype is not None, "unsupported operators have been refused"

@@ -29,6 +29,11 @@ _INDEPENDENT = {
 }
 
 
+def follows_data(op: str, port: str) -> bool:
+    """Whether numbers at this port take the type of the operator's data."""
+    return _INDEPENDENT.isdisjoint({port, f"{op}.{port}"})
+
+
 def python_numbers(built: Value) -> Array | None:
     """The numbers that a value was made from, unless somebody has changed the constant since."""
     node = built.producer
@@ -45,7 +50,7 @@ def python_numbers(built: Value) -> Array | None:
 def with_agreeing_types(op: str, operands: Sequence[tuple[str, Value, Value]]) -> list[Value]:
     """From each operand's port, its value as built and its typed value: the values to compute with."""
     values = [typed for _, _, typed in operands]
-    peers = [i for i, (port, _, _) in enumerate(operands) if _INDEPENDENT.isdisjoint({port, f"{op}.{port}"})]
+    peers = [i for i, (port, _, _) in enumerate(operands) if follows_data(op, port)]
     numbers = {i: found for i in peers if (found := python_numbers(operands[i][1])) is not None}
     tensors = [i for i in peers if i not in numbers]
     if numbers:

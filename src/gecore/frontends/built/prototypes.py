@@ -18,6 +18,7 @@ from gecore.ir.built import EmptyList, PortNotes, TensorData
 from gecore.ir.dtypes import DType
 from gecore.ir.ge_enums import DataType, data_type_of
 from gecore.ir.graph import Node, Value
+from gecore.ops.custom import CustomOperator
 from gecore.ops.declaration import OPERATORS, Operator, Port
 
 INPUT_OPERATORS = ("Data", "RefData", "AippData", "AnyData")
@@ -174,7 +175,8 @@ def prototype_of(op: str) -> Prototype | None:
 
 def callable_prototypes() -> list[Prototype]:
     """The operators that the builder has functions for, by name."""
-    return [found for op in sorted({*OPERATORS, "NoOp"}) if "::" not in op and (found := prototype_of(op))]
+    ours = {op for op, each in OPERATORS.items() if "::" not in op and not isinstance(each, CustomOperator)}
+    return [found for op in sorted({*ours, "NoOp"}) if (found := prototype_of(op))]
 
 
 @functools.cache

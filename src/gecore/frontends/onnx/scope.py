@@ -14,6 +14,7 @@ from gecore import limits
 from gecore.errors import GeError
 from gecore.frontends.onnx.containers import Item, as_tensor
 from gecore.frontends.onnx.converters.control import RanksDiffer
+from gecore.frontends.onnx.custom import convert_custom, custom_operator, described_tensors
 from gecore.frontends.onnx.files import Model
 from gecore.frontends.onnx.ordering import (
     initializers_of,
@@ -82,6 +83,7 @@ class Scope:
     # Each fixed size on an input's axis 0 that the caller has replaced, with its replacement.
     new_batches: frozenset[tuple[int, Dim]] = frozenset()
     open_forks: int = 0  # how many Ifs of different ranks these nodes have been moved into
+    described: Mapping[str, onnx.ValueInfoProto] = field(default_factory=dict)  # the tensors whose types the graph has
 
     @staticmethod
     def of(model: Model) -> Scope:
@@ -100,7 +102,7 @@ class Scope:
         outputs = [value.name for value in graph.output] if outputs is None else outputs
         stored = initializers_of(graph)
         nodes = running_order(graph.node, outputs, {*bound, *stored}, self.values)
-        child = replace(self, values=self.values.new_child(dict(bound)))
+        child = replace(self, values=self.values.new_child(dict(bound)), described=described_tensors(graph))
         read = {*outputs, *(name for node in nodes for name in names_read(node))}
         for name, tensor in stored.items():
             if name in read and name not in bound:
@@ -108,9 +110,14 @@ class Scope:
         return child.convert_nodes(nodes, outputs)
 
     def function_for(self, node: NodeProto) -> FunctionProto | None:
-        """The model's own function that a node calls. An operator that has a converter wins over one."""
+        """The model's own function that a node calls. An operator that has a converter wins over one.
+
+        So does a custom operator that names it.
+        """
         key = function_key(node)
-        return None if key[:2] in CONVERTERS else self.functions.get(key)
+        if key not in self.functions or key[:2] in CONVERTERS or custom_operator(*key[:2], by_alias_only=True):
+            return None
+        return self.functions[key]
 
     def check_expansion(self, graph: GraphProto) -> None:
         """Refuse a model that would be too large or too deep with its functions inlined, without inlining them."""
@@ -142,6 +149,8 @@ class Scope:
     def _refusal(self, domain: str, op_type: str) -> str | None:
         label, opset = f"{domain}::{op_type}" if domain else op_type, self.opsets.get(domain, 0)
         signature = signature_of(domain, op_type, opset)
+        if custom_operator(domain, op_type, by_alias_only=signature is not None):
+            return None
         if signature is None:
             if (domain, op_type) in CONVERTERS and (domain or not onnx.defs.has(op_type)):
                 return None
@@ -200,6 +209,8 @@ class Scope:
             raise GeError(f"the operator {refused} is not supported")
         opset = self.opsets.get(domain, 0)
         signature = signature_of(domain, op_type, opset)
+        if custom := custom_operator(domain, op_type, by_alias_only=signature is not None):
+            return convert_custom(custom, node, inputs, attributes, self)
         if signature is not None:
             signature.check(inputs, attributes, len(wanted))
         if converter is not None:

@@ -144,6 +144,8 @@ class _Printer:
                 return "list" * isinstance(item, list) + f"[{', '.join(self._attribute(x, indent) for x in item)}]"
             case Graph():
                 return self.graph(item, indent)
+            case _ if self.max_elements is not None:  # such text cannot be parsed anyway
+                return json.dumps(repr(item))
         raise GeError(f"an attribute of type {type(item).__name__} has no text form")
 
     def array(self, array: Array) -> str:

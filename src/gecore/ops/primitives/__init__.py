@@ -45,6 +45,7 @@ from gecore.ops.primitives.elementwise import (
 )  # fmt: skip
 from gecore.ops.primitives.host import host
 from gecore.ops.primitives.indexing import argsort, gather, scatter
+from gecore.ops.primitives.kernel import kernel
 from gecore.ops.primitives.reductions import Reducer, conv, identity, matmul, reduce, scan, window
 from gecore.ops.primitives.views import (
     bind,
@@ -65,8 +66,8 @@ from gecore.ops.primitives.views import (
 __all__ = [
     "Elementwise", "Reducer", "abs_", "add", "and_", "argsort", "atan", "bind", "bitcast", "broadcast", "cast", "ceil",
     "common_shape", "concat", "cond", "const", "conv", "copy", "cos", "dims", "div", "eq", "erf", "exp", "expm1", "fit",
-    "floor", "gather", "host", "identity", "iota", "is_elementwise", "le", "log", "log1p", "loop", "lt", "matmul",
-    "maximum", "minimum", "mul", "neg", "not_", "or_", "packed", "pad", "pow_", "reduce", "rem", "reshape", "rint",
-    "scalar", "scan", "scatter", "seed", "select", "shl", "shr", "sin", "slice_", "sqrt", "sub", "tanh", "transpose",
-    "window", "xor",
+    "floor", "gather", "host", "identity", "iota", "is_elementwise", "kernel", "le", "log", "log1p", "loop", "lt",
+    "matmul", "maximum", "minimum", "mul", "neg", "not_", "or_", "packed", "pad", "pow_", "reduce", "rem", "reshape",
+    "rint", "scalar", "scan", "scatter", "seed", "select", "shl", "shr", "sin", "slice_", "sqrt", "sub", "tanh",
+    "transpose", "window", "xor",
 ]  # fmt: skip

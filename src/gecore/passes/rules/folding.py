@@ -19,7 +19,7 @@ from gecore.passes.rules.helpers import content, filled, made_by, spread
 # run time costs less than reading it.
 GROWTH_LIMIT = 1 << 16
 
-_KEPT = (p.const, p.copy, p.host, p.packed)
+_KEPT = (p.const, p.copy, p.host, p.kernel, p.packed)
 _COMPUTED = [kind for kind in OPERATORS.values() if isinstance(kind, Primitive) and kind not in _KEPT]
 
 
