@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import ge
-from ge.cli import batch, commands
+from ge.cli import batch, commands, config
 
 _SHAPE_FLAGS = ("--input-shape", "--input_shape")
 
@@ -72,6 +72,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(profile)
 
     batch.add_options(add_command("batch", commands.batch, "run a model over the rows of a table"), _whole_number(1))
+    purpose = "print the flags for a C or C++ program"
+    config.add_options(
+        subparsers.add_parser("config", help=purpose, description=f"P{purpose[1:]}.", allow_abbrev=False)
+    )
     return parser
 
 
@@ -93,6 +97,7 @@ def _add_compile_options(parser: argparse.ArgumentParser) -> None:
     gears.add_argument("--dynamic-dims", "--dynamic_dims", metavar="GEARS", help='a number for each -1: "1,16;8,128"')
     gears.add_argument("--dynamic-batch-size", "--dynamic_batch_size", metavar="GEARS", help='as in "1,4,8"')
     gears.add_argument("--dynamic-image-size", "--dynamic_image_size", metavar="GEARS", help='as in "224,224;448,448"')
+    group.add_argument("--signature", metavar="NAME", help="which of a SavedModel's signatures to compile")
     group.add_argument("--outputs", action="extend", nargs="+", metavar="NAME", help="the tensors to return")
     group.add_argument(
         "--constant", action="append", type=_assignment, metavar="NAME=FILE.npy", help="fix an input at compile time"
