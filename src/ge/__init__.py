@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ge import onnx_backend as onnx_backend
     from ge import passes as passes
     from ge import session as session
+    from ge import tensorflow as tensorflow
     from ge import torch as torch
     from ge import utils as utils
     from ge._inspection import Profile as Profile
@@ -59,6 +60,7 @@ _SUBMODULES = (
     "onnx_backend",
     "passes",
     "session",
+    "tensorflow",
     "torch",
     "utils",
 )
@@ -83,7 +85,7 @@ _INSPECTION = ("Profile", "profile")
 
 
 def compile(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto | graph.Graph,
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | graph.Graph | object,
     input_shape: str | Mapping[str, Sequence[_Size]] | None = None,
     dynamic_dims: str | Sequence[Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
@@ -99,12 +101,13 @@ def compile(
     state: Mapping[str, str] | None = None,
     debug: DebugOptions | None = None,
     threads: int | None = None,
+    signature: str | None = None,
 ) -> Model:
     """Compiles an ONNX model or a GE graph to native code. Raises GeError for any fault in the model or the options.
 
     Args:
-        source: the path or the bytes of an .onnx, .air or .pt2 file, a ModelProto, an ExportedProgram or a
-            `ge.graph.Graph`.
+        source: the path or the bytes of an .onnx, .pb, .air or .pt2 file, a SavedModel's folder, a ModelProto, an
+            ExportedProgram, a Keras model, a `tf.function` or a `ge.graph.Graph`.
         input_shape: as in "x:8~20,3,5,-1;y:4" or {"x": ((8, 20), 3, 5, -1), "y": (4,)}. A range includes both ends,
             and -1 is any size. Inputs that are not listed keep the shapes that the model declares.
         dynamic_dims: 2 to 100 gears, as in "1,16;8,128", each with one number for every -1 of `input_shape`.
@@ -123,6 +126,7 @@ def compile(
             model, starting as zeros with each open size at its least, until `Model.reset`.
         debug: a `ge.DebugOptions`, to look inside the compiler or switch parts of it off. It bypasses the cache.
         threads: how many run the model, as in `ge.load`.
+        signature: which of a SavedModel's signatures to compile. By default "serving_default", or the only one.
     """
     arguments = {name: value for name, value in locals().items() if name not in ("source", "threads")}
     from ge._repeats import Request
@@ -132,7 +136,7 @@ def compile(
     if request and (model := request.recall(threads)):
         return model
 
-    from ge import _compilation, _options
+    from ge import _compilation, _options, _sources
     from gecore.frontends.gears import gear_labels, shapes_of_gears
     from gecore.frontends.input_shapes import read_input_shapes
 
@@ -150,7 +154,8 @@ def compile(
     )
     _options.check_precision(precision)
     use_cache = _options.read_switch("cache", cache) and debug is None
-    return _compilation.compile_source(source, options, use_cache, request)
+    given = source if signature is None else _sources.read_signature(source, signature)
+    return _compilation.compile_source(given, options, use_cache, request)
 
 
 if not TYPE_CHECKING:  # or else type checkers would accept any name in this module

@@ -61,7 +61,6 @@ def test_help(flag):
         (["--log"], "'--log' needs a value"),
         (["--framework=0"], "Caffe models are not supported"),
         (["--weight=w.caffemodel"], "Caffe"),
-        (["--framework=3"], "TensorFlow models are not available yet"),
         (["--framework=2"], "--framework cannot be '2'"),
         (["--framework=1"], "is not an .air model"),
         (["--framework="], "--framework is missing"),

@@ -14,7 +14,16 @@ from gecore.errors import GeError
 from gecore.runtime.model import open_for_inspection
 
 # The options that `ge.compile` takes as they are.
-_PASSED_ON = ("dynamic_dims", "dynamic_batch_size", "dynamic_image_size", "outputs", "target", "precision", "streams")
+_PASSED_ON = (
+    "dynamic_dims",
+    "dynamic_batch_size",
+    "dynamic_image_size",
+    "outputs",
+    "target",
+    "precision",
+    "streams",
+    "signature",
+)
 
 
 def model_and_inputs(arguments: Namespace) -> tuple[ge.Model, Arrays, bool]:

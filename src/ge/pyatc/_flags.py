@@ -15,7 +15,7 @@ Flags = Mapping[str, str]
 OWN_FLAGS: dict[str, tuple[str, tuple[str, ...]]] = {
     "mode": ("0 compile, 1 to JSON, 3 check, 5 a text dump to JSON, 6 describe an .om", ("0", "1", "3", "5", "6")),
     "model": ("the source model", ()),
-    "framework": ("its kind: 5 ONNX, 1 .air", ("5", "1")),
+    "framework": ("its kind: 5 ONNX, 3 TensorFlow, 1 .air", ("5", "3", "1")),
     "output": ("the file to write, without .om", ()),
     "om": ("the input of modes 1, 5 and 6", ()),
     "json": ("the output of modes 1 and 5", ()),
@@ -29,7 +29,6 @@ OWN_FLAGS: dict[str, tuple[str, tuple[str, ...]]] = {
 REFUSED = {
     "framework=0": "Caffe models are not supported: convert the model to ONNX",
     "weight": "it belongs to Caffe models, which are not supported: convert the model to ONNX",
-    "framework=3": "TensorFlow models are not available yet: convert the model to ONNX",
     "mode=7": "an .om2 is for Ascend hardware: use --mode=0",
     "mode=30": "an .exeom is for Ascend hardware: use --mode=0",
     "singleop": "single operators are not compiled from a list: build a graph of each, and use ge.offline_compile",
@@ -86,6 +85,8 @@ def options_of(flags: Flags) -> GeOptions:
             options = _raw_options(values.read_text(path))
         if flags.get("raw_ge_options_ignore_unsupported") == "true":
             options = {key: value for key, value in options.items() if key in OPTIONS}
+    if flags.get("framework") == "3":
+        options = {FLAGS["input_format"].key: "NHWC"} | options
     return interpret(
         options | {FLAGS[name].key: value for name, value in flags.items() if name in FLAGS}, as_flags=True
     )

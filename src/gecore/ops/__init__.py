@@ -22,11 +22,12 @@ from gecore.ops import (
     searching,
     shapes,
     slicing,
+    tensorflow,
     updates,
 )
 
 __all__ = [
     "activations", "arithmetic", "attention", "collectives", "control", "convolution", "experts", "formats", "indexing",
     "microsoft", "normalisation", "onnx", "pooling", "primitives", "products", "quantisation", "reductions", "resize",
-    "searching", "shapes", "slicing", "updates",
+    "searching", "shapes", "slicing", "tensorflow", "updates",
 ]  # fmt: skip

@@ -74,14 +74,19 @@ def check_names(given: Iterable[str], inputs: Mapping[str, object], shown: Itera
 
 
 def constant_for(value: onnx.ValueInfoProto, given: object) -> Array:
+    """The caller's constant for an input."""
+    return fitted_constant(given, declared_dtype(value), value.name)
+
+
+def fitted_constant(given: object, dtype: DType, name: str) -> Array:
     """A private copy of the caller's constant, in the input's type. Floats may round, but nothing else may change."""
-    array, dtype = np.asarray(given), declared_dtype(value)
+    array = np.asarray(given)
     if array.dtype.kind in "biuf" or array.dtype == dtype.numpy:
         with np.errstate(all="ignore"):
             converted = array.astype(dtype.numpy)
         if dtype.is_float or np.array_equal(converted, array):
             return converted
-    raise GeError(f"the constant for '{value.name}' is {array.dtype}, and does not fit the input's type, {dtype}")
+    raise GeError(f"the constant for '{name}' is {array.dtype}, and does not fit the input's type, {dtype}")
 
 
 def _check_given(name: str, declared: DeclaredShape | None, given: Sequence[Dim | None], overrides: bool) -> None:

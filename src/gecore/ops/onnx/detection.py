@@ -30,7 +30,7 @@ from gecore.ops.searching import true_places
 from gecore.ops.subgraphs import repeat, repeat_for
 
 
-def _extents(boxes: Value, centred: bool) -> list[Value]:
+def extents_of(boxes: Value, centred: bool) -> list[Value]:
     """The low and the high end of each box along one direction, the same along the other, and the area."""
     ends = []
     for direction in range(2):
@@ -39,13 +39,13 @@ def _extents(boxes: Value, centred: bool) -> list[Value]:
     return [*ends, (ends[1] - ends[0]) * (ends[3] - ends[2])]
 
 
-def _overlaps(ours: Sequence[Value], theirs: Sequence[Value], threshold: Value) -> Value:
-    """Whether the intersection of two boxes is more than this share of their union."""
+def overlap(ours: Sequence[Value], theirs: Sequence[Value]) -> Value:
+    """The intersection of two boxes as a share of their union."""
     height, width = (
         p.maximum(p.minimum(ours[low + 1], theirs[low + 1]) - p.maximum(ours[low], theirs[low]), 0) for low in (0, 2)
     )
     shared = height * width
-    return (shared > 0) & (shared / (ours[4] + theirs[4] - shared) > threshold)
+    return p.select(shared > 0, shared / (ours[4] + theirs[4] - shared), 0)
 
 
 def _survivors(extents: Sequence[Value], most: Value, threshold: Value) -> Value:
@@ -54,7 +54,7 @@ def _survivors(extents: Sequence[Value], most: Value, threshold: Value) -> Value
     places = p.iota(size=count)
 
     def keep(alive: Value, best: Value, kept: Value) -> list[Value]:
-        alive = alive & (places > best) & ~_overlaps([take(x, best, 0) for x in extents], extents, threshold)
+        alive = alive & (places > best) & ~(overlap([take(x, best, 0) for x in extents], extents) > threshold)
         following, kept = reshape(reduce(p.select(alive, places, count), "min", [0]), ()), kept + 1
         return [(following < count) & (kept < most), alive, following, kept, best]
 
@@ -84,9 +84,9 @@ def NonMaxSuppression(
     if max_output_boxes_per_class is None:
         return full((0, 3), 0, DType.I64)
     most = cast(scalar_of(as_indices(max_output_boxes_per_class), "the number of boxes"), DType.I64)
-    overlap = cast(scalar_of(iou_threshold or p.scalar(0, boxes.dtype), "iou_threshold"), boxes.dtype)
-    if overlap.constant is not None and not 0 <= overlap.constant <= 1:
-        raise GeError(f"iou_threshold must be 0 to 1, not {overlap.constant}")
+    limit = cast(scalar_of(iou_threshold or p.scalar(0, boxes.dtype), "iou_threshold"), boxes.dtype)
+    if limit.constant is not None and not 0 <= limit.constant <= 1:
+        raise GeError(f"iou_threshold must be 0 to 1, not {limit.constant}")
     room = count if most.constant is None else symbolic.minimum(count, max(int(most.constant), 0))
     rows = reshape(scores, (batches * classes, count))
 
@@ -98,7 +98,7 @@ def NonMaxSuppression(
             passed = true_places(own > cast(scalar_of(score_threshold, "score_threshold"), own.dtype))
             order = take(passed, p.argsort(take(own, passed, 0), axis=0, descending=True), 0)
         candidates = take(reshape(boxes, (batches * count, 4)), row / classes * count + order, 0)
-        chosen = take(order, _survivors(_extents(candidates, bool(center_point_box)), most, overlap), 0)
+        chosen = take(order, _survivors(extents_of(candidates, bool(center_point_box)), most, limit), 0)
         require(chosen.shape[0], "<=", room, "too many boxes are chosen")
         return [pad_axis(chosen, 0, 0, room - chosen.shape[0], -1)]
 

@@ -1,0 +1,15 @@
+"""TensorFlow's operators that GE lacks. Unless one says otherwise, its ports and attributes are TensorFlow's."""
+
+from gecore.ops.tensorflow import (
+    arithmetic,
+    arrays,
+    cells,
+    detection,
+    images,
+    lists,
+    quantisation,
+    segments,
+    windows,
+)
+
+__all__ = ["arithmetic", "arrays", "cells", "detection", "images", "lists", "quantisation", "segments", "windows"]
