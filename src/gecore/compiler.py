@@ -18,7 +18,7 @@ from gecore.planning.planner import plan
 from gecore.runtime.image import Image
 
 # All that can be switched off by name.
-SWITCHES = NAMES | {"fusion", "winograd"}
+SWITCHES = NAMES | {"flushing", "fusion", "winograd"}
 
 # Told the stage that is under way, and how many of how many of its parts are done.
 Progress = Callable[[str, int, int], None]
@@ -79,7 +79,8 @@ def compile_graphs(
     }
     progress("writing kernels", 0, 1)
     compiling = partial(progress, "compiling kernels")
-    return build_image(plans, target, info, compiling, debug.before_kernel, debug.watch, weights)
+    may_flush = "flushing" not in debug.disabled
+    return build_image(plans, target, info, compiling, debug.before_kernel, debug.watch, weights, may_flush)
 
 
 def _operator_count(graph: Graph) -> int:

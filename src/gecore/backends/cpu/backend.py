@@ -40,9 +40,10 @@ def build_image(
     before_kernel: int | None = None,
     watch: Callable[[str, Library], None] | None = None,
     weights: WeightPool | None = None,
+    may_flush: bool = True,
 ) -> Image:
     """Compile one plan, or one for each gear. `progress` is told how many functions are done, and of how many."""
-    library = Library(target, before_kernel, weights)
+    library = Library(target, before_kernel, weights, may_flush)
     entry = write_entry(plans, library)
     if watch:
         watch("code", library)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from gecore.backends.cpu.kernels.handwritten import write_handwritten
 from gecore.backends.cpu.kernels.loops import write_loops
 from gecore.backends.cpu.kernels.panels import packing_facts
 from gecore.backends.cpu.kernels.sort import write_sort
+from gecore.backends.cpu.kernels.subnormals import flushing, should_flush
 from gecore.backends.cpu.kernels.window import write_window
 from gecore.backends.cpu.kernels.winograd import write_winograd
 from gecore.backends.cpu.language.vector import Emitter, Function, Ptr
@@ -51,8 +53,14 @@ class Call:
 class Library:
     """Grows while the entry function is written."""
 
-    def __init__(self, target: Target, before_kernel: int | None = None, weights: WeightPool | None = None) -> None:
-        self.target = target
+    def __init__(
+        self,
+        target: Target,
+        before_kernel: int | None = None,
+        weights: WeightPool | None = None,
+        may_flush: bool = True,
+    ) -> None:
+        self.target, self.may_flush = target, may_flush
         self.before_kernel = before_kernel  # as in `DebugOptions`
         self.weights = weights or WeightPool()
         self.weights.start_target()
@@ -84,7 +92,8 @@ class Library:
             pairs = zip(call.arguments, places, strict=True)
             return replace(call, arguments=tuple(a if place is None else _about(a, parts[place]) for a, place in pairs))
         frame = Frame(self.target, self.weights)
-        _WRITERS[type(kernel)](frame, kernel)
+        with flushing(frame.e) if self.may_flush and should_flush(kernel, self.target) else nullcontext():
+            _WRITERS[type(kernel)](frame, kernel)
         call = Call(self.name(frame.e.finish()), tuple(frame.arguments), frame.chunks, frame.scratch_bytes)
         numbers = {id(part): number for number, part in enumerate(parts)}
         places = [numbers.get(id(getattr(argument, "source", None))) for argument in call.arguments]
