@@ -169,7 +169,7 @@ class Plan:
     outputs: list[tuple[str, Value]]
     states: list[State]
     steps: list[Step]
-    storages: dict[Value, Storage] = field(default_factory=dict)  # where the graph's own values lie
+    storages: dict[Value, Storage] = field(default_factory=dict)  # where each value lies, in subgraphs too
     unfused: dict[Value, str] = field(default_factory=dict)  # why a kernel ends at a value, in subgraphs too
 
 

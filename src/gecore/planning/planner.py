@@ -226,8 +226,10 @@ class _Planner:
             for general, size in zip(reversed(outside.shape), reversed(inside.shape), strict=False):
                 if (symbol := symbolic.as_symbol(general)) in node.bound_symbols:
                     sizes[symbol] = size
+        steps = inner.steps()
         self.fusion.reasons |= inner.fusion.reasons
-        return Block(inner.steps(), results, tuple(sizes.items()))
+        self.storages |= inner.storages
+        return Block(steps, results, tuple(sizes.items()))
 
     def _captured(self, values: Sequence[Value]) -> tuple[list[tuple[Storage, Order]], tuple[Buffer, ...]]:
         return [(self.storage(x), self.orders[x]) for x in values], tuple(self.storage(x).buffer for x in values)
