@@ -23,6 +23,7 @@ from gecore.runtime.model import Model
 from random_graphs import assert_same
 
 NATIVE = resolve_target("native")
+BASELINE = {"x86_64": "x86-64-v2", "aarch64": "aarch64"}[NATIVE.architecture]  # runs here, and has no extensions
 # Small caches make small tensors take the paths of large ones, such as blocking over the depth.
 CRAMPED = dataclasses.replace(NATIVE, l1_bytes=256, l2_bytes=8192)
 TARGETS = {"native": NATIVE, "cramped": CRAMPED}

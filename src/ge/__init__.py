@@ -11,6 +11,7 @@ Importing this package, loading a model and running it leave the compiler, LLVM 
 from __future__ import annotations
 
 import importlib
+import warnings
 from typing import TYPE_CHECKING
 
 from gecore.errors import GeError
@@ -114,9 +115,11 @@ def compile(
             The model then takes only these shapes, and has code specialised for each.
         outputs: the names of the tensors to return, in place of the model's outputs.
         constants: inputs that are fixed at compile time.
-        precision: None computes in the model's own types. "bf16" has no effect in this release.
+        precision: None computes in the model's own types. "bf16" rounds the operands of products to bfloat16, and
+            sums in float32. "int8-weights" and "int4-weights" store the weights of matrix products in so many bits.
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64". With a list of them the model holds
-            code for each, and loading chooses the best that the machine can run.
+            code for each, and loading chooses the best that the machine can run. Extensions for dot products may
+            follow a name, as in "x86-64-v4+vnni+bf16+amx", "x86-64-v3+vnni" and "aarch64+dotprod+bf16".
         streams: the most streams that may run side by side. None lets the scheduler choose.
         reuse_memory: whether tensors that are never alive together share their bytes.
         cache: whether to look for the result on disk, and to keep it there.
@@ -134,7 +137,7 @@ def compile(
     _thread_count(threads)
     request = Request.of(source, arguments) if cache is True else None
     if request and (model := request.recall(threads)):
-        return model
+        return _with_warnings(model) if precision else model
 
     from ge import _compilation, _options, _sources
     from gecore.frontends.gears import gear_labels, shapes_of_gears
@@ -143,6 +146,7 @@ def compile(
     options = _options.Options(
         gears=shapes_of_gears(read_input_shapes(input_shape), dynamic_dims, dynamic_batch_size, dynamic_image_size),
         targets=_options.read_targets(target),
+        precision=_options.read_precision(precision),
         outputs=_options.read_outputs(outputs),
         constants=_options.read_constants(constants),
         reuse_memory=_options.read_switch("reuse_memory", reuse_memory),
@@ -152,10 +156,16 @@ def compile(
         gear_labels=gear_labels(dynamic_batch_size, dynamic_image_size),
         threads=threads,
     )
-    _options.check_precision(precision)
     use_cache = _options.read_switch("cache", cache) and debug is None
     given = source if signature is None else _sources.read_signature(source, signature)
-    return _compilation.compile_source(given, options, use_cache, request)
+    return _with_warnings(_compilation.compile_source(given, options, use_cache, request))
+
+
+def _with_warnings(model: Model) -> Model:
+    """The model keeps what the compiler had to say of its options, so that one from the cache says it too."""
+    for message in model.info.get("warnings", ()):
+        warnings.warn(message, stacklevel=3)
+    return model
 
 
 if not TYPE_CHECKING:  # or else type checkers would accept any name in this module

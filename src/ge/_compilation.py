@@ -77,6 +77,7 @@ def _compile(gears: Sequence[TypedGraph], options: Options, debug: DebugOptions,
     compile_for = partial(
         compile_graphs,
         [typed.graph for typed in gears],
+        precision=options.precision,
         reuse_memory=options.reuse_memory,
         streams=options.streams,
         stream_labels=gears[0].stream_labels,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from ge import _extensions
 from gecore.backends.cpu.target import Target, resolve_target
-from gecore.compiler import SWITCHES
+from gecore.compiler import PRECISIONS, SWITCHES
 from gecore.errors import GeError
 from gecore.frontends.input_shapes import InputShapes, as_list, is_integer
 from gecore.ir.dtypes import Array
@@ -27,6 +26,7 @@ class Options:
     targets: tuple[Target, ...]  # best first
     outputs: list[str] | None = None
     constants: dict[str, Array] = field(default_factory=dict)
+    precision: str | None = None
     reuse_memory: bool = True
     streams: int | None = None
     state: dict[str, str] = field(default_factory=dict)
@@ -48,7 +48,12 @@ def read_targets(target: object) -> tuple[Target, ...]:
     """One name, or several in a list or with commas. They come back in the order in which a loader should try them."""
     names = target.strip().strip(",").split(",") if isinstance(target, str) else as_list(target) or [target]
     targets = dict.fromkeys(map(_read_target, names))
-    return tuple(sorted(targets, key=lambda each: (each.architecture, -len(each.features), each.cpu == "generic")))
+    return tuple(
+        sorted(
+            targets,
+            key=lambda each: (each.architecture, -len(each.features), -len(each.extensions), each.cpu == "generic"),
+        )
+    )
 
 
 def _read_target(target: object) -> Target:
@@ -93,12 +98,13 @@ def read_switch(option: str, value: object) -> bool:
     return bool(value)
 
 
-def check_precision(precision: object) -> None:
+def read_precision(precision: object) -> str | None:
     if precision is None:
-        return
-    if not isinstance(precision, str) or precision != "bf16":
-        raise GeError(f'precision must be None, for the model\'s own types, or "bf16", not {precision!r}')
-    _warn('precision="bf16" has no effect in this release: the model computes in its own types')
+        return None
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        choices = ", ".join(f'"{name}"' for name in PRECISIONS)
+        raise GeError(f"precision must be None, for the model's own types, or one of {choices}, not {precision!r}")
+    return precision
 
 
 def read_streams(streams: object) -> int | None:
@@ -137,7 +143,3 @@ def with_dumps(debug: DebugOptions) -> DebugOptions:
     from gecore.inspection.dumps import dumping_graphs
 
     return dumping_graphs(debug)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)  # at the call of ge.compile

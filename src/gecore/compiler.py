@@ -12,13 +12,17 @@ from gecore.ir.graph import Graph
 from gecore.ops.expansion import expand
 from gecore.passes import DebugOptions, optimise
 from gecore.passes.pipeline import NAMES
+from gecore.passes.weight_quantisation import quantise_weights
 from gecore.planning.figures import event_count, input_elements, kernel_count, largest_memory, stream_count
-from gecore.planning.options import PlanOptions
+from gecore.planning.options import Machine, PlanOptions
 from gecore.planning.planner import plan
 from gecore.runtime.image import Image
 
 # All that can be switched off by name.
 SWITCHES = NAMES | {"flushing", "fusion", "winograd"}
+# What a user may trade for speed: the operands of products in bfloat16, or their weights in so many bits.
+_WEIGHT_BITS = {"int8-weights": 8, "int4-weights": 4}
+PRECISIONS = ("bf16", *_WEIGHT_BITS)
 
 # Told the stage that is under way, and how many of how many of its parts are done.
 Progress = Callable[[str, int, int], None]
@@ -32,6 +36,7 @@ def compile_graphs(
     gears: Sequence[Graph],
     target: Target,
     *,
+    precision: str | None = None,
     reuse_memory: bool = True,
     streams: int | None = None,
     stream_labels: Mapping[str, str] | None = None,
@@ -53,15 +58,21 @@ def compile_graphs(
         state=state or {},
         fusion="fusion" not in debug.disabled,
         winograd="winograd" not in debug.disabled,
+        bfloat16=precision == "bf16",
         gear_tiles={} if len(gears) > 1 else None,
         poison=debug.poison,
     )
+    idle = _why_idle(precision, options.machine)
     for number, graph in enumerate(sorted(gears, key=input_elements, reverse=True)):
         progress("optimising", number, len(gears))
         debug.show("source", graph)
         primitives = expand(graph)
         debug.show("expansion", primitives)
         optimise(primitives, debug)
+        if precision in _WEIGHT_BITS:
+            if quantise_weights(primitives, _WEIGHT_BITS[precision]):
+                idle = None
+            optimise(primitives, debug)
         debug.show("optimised", primitives)
         progress("planning", number, len(gears))
         planned[graph] = plan(primitives, options)
@@ -76,11 +87,19 @@ def compile_graphs(
         "events": max(map(event_count, plans)),
         "host_operators": [],
         "memory": largest_memory(plans),
+        "warnings": [f'precision="{precision}" has no effect {idle}'] if idle else [],
     }
     progress("writing kernels", 0, 1)
     compiling = partial(progress, "compiling kernels")
     may_flush = "flushing" not in debug.disabled
     return build_image(plans, target, info, compiling, debug.before_kernel, debug.watch, weights, may_flush)
+
+
+def _why_idle(precision: str | None, device: Machine) -> str | None:
+    """Why a precision has no effect, unless the graph turns out to give it one."""
+    if precision == "bf16" and not device.bfloat16_speed:
+        return "on the arithmetic, since the target cannot multiply bfloat16: it only halves weights that few rows read"
+    return "here: no matrix product has large weights" if precision in _WEIGHT_BITS else None
 
 
 def _operator_count(graph: Graph) -> int:

@@ -68,7 +68,7 @@ def test_a_constant_is_asked_for_by_its_flag(succeed, fail):
 
 
 def test_a_warning_is_one_line(capsys):
-    assert main(["inspect", "dense.onnx", "--precision", "bf16"]) == 0
+    assert main(["inspect", "dense.onnx", "--precision", "int4-weights"]) == 0
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith("ge: warning: ") and "no effect" in line
 

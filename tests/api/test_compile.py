@@ -5,12 +5,14 @@ import inspect
 import platform
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 import ge
 from api.samples import WEIGHT, addition, assert_adds, assert_dense, dense, floats, model_of, reduction
+from compiling import BASELINE
 
 
 def test_the_version_is_the_distributions():
@@ -94,11 +96,11 @@ def test_a_bad_option_is_refused(option, value, message):
         ge.compile(dense(), **{option: value})
 
 
-def test_bf16_warns_at_the_call_that_it_has_no_effect():
+def test_bf16_warns_at_the_call_where_the_target_cannot_multiply_it():
     with pytest.warns(UserWarning, match="no effect") as caught:
-        model = ge.compile(dense(), precision="bf16")
-    assert [warning.filename for warning in caught] == [__file__]
-    assert_dense(model, 2)
+        model, _ = (ge.compile(dense().SerializeToString(), precision="bf16", target=BASELINE) for _ in range(2))
+    assert [warning.filename for warning in caught] == [__file__] * 2  # the cache's answer warns too
+    assert_dense(model, 2, WEIGHT.astype(ml_dtypes.bfloat16).astype(np.float32))
 
 
 @pytest.mark.filterwarnings("error")

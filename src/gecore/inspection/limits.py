@@ -11,6 +11,7 @@ import numpy as np
 
 from gecore.backends.cpu import toolchain
 from gecore.backends.cpu.entry.host import I64, Host, Service, Word
+from gecore.backends.cpu.language.dots import Dot, Tiles, add_dot, tile_dot, vector_dot
 from gecore.backends.cpu.language.vector import Emitter, Function, Ptr, Val
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target, resolve_target
@@ -26,13 +27,15 @@ _PAGE = 4096
 _READ_STREAMS, _READ_AHEAD, _LINE = 4, 1024, 64
 _SMALLEST, _LARGEST = 1 << 14, 1 << 29  # for each thread, and for all: no cache holds much of that
 
+I32 = DType.I32
+_NARROW = {dtype.numpy.name: dtype for dtype in (DType.I8, DType.U8, DType.I16, DType.BF16)}
 MultiplyAdd = Callable[[Emitter, Val, Val, Val], Val]
 
 
 def _multiply_add(target: Target, operands: str) -> tuple[DType, int, MultiplyAdd]:
     """The target's best way to multiply and add such operands: the type of its sums, and its products in each."""
-    if operands in ("int8", "uint8", "int16", "uint16") and target.architecture == "x86_64":
-        return DType.I32, 2, Emitter.add_pair_products
+    if (dot := vector_dot(target, _NARROW.get(operands, DType.F32))) is not None:
+        return dot.total, dot.group, lambda e, a, b, total: add_dot(e, dot, e.bitcast(a, I32), e.bitcast(b, I32), total)
     if "int" in operands:
         return DType.I64 if "64" in operands else DType.I32, 1, lambda e, a, b, total: total + a * b
     return DType.F64 if operands == "float64" else DType.F32, 1, Emitter.fma
@@ -93,7 +96,7 @@ class Limits:
         block = toolchain.build({"kernel": kernel, "entry": e.finish(optimise=False)}, self.target)
         image = Image(
             architecture=self.target.architecture,
-            features=self.target.features,
+            features=(*self.target.features, *kernel.extensions),
             code=block.code,
             entry=block.offsets["entry"],
             inputs=[TensorSpec("request", np.dtype(np.int64), (3,), ((3, 3),))],
@@ -108,6 +111,8 @@ class Limits:
 
 def _arithmetic_kernel(target: Target, operands: str) -> tuple[Function, int]:
     """Sums in nearly all registers. Also gives the multiply-adds of one turn."""
+    if (dot := tile_dot(target, _NARROW.get(operands, DType.F32))) is not None:
+        return _tile_kernel(target, dot)
     dtype, products, multiply_add = _multiply_add(target, operands)
     e, lanes = Emitter(target, [Ptr, I64, I64, Ptr]), target.lanes(dtype)
     arguments, begin, end, scratch = e.parameters
@@ -127,6 +132,18 @@ def _arithmetic_kernel(target: Target, operands: str) -> tuple[Function, int]:
         for place, total in enumerate(total for row in sums for total in row):
             e.store(scratch.at(place * lanes, dtype), total.get())
     return e.finish(), rows * columns * lanes * products
+
+
+def _tile_kernel(target: Target, dot: Dot) -> tuple[Function, int]:
+    """The same on AMX, with operands that stay in their registers."""
+    e = Emitter(target, [Ptr, I64, I64, Ptr])
+    arguments, begin, end, _ = e.parameters
+    tiles = Tiles(e, dot)
+    with e.loop(begin, end), e.loop(0, e.load(arguments, I64)):
+        for total in range(4):
+            tiles.add_product(total, 4 + total // 2, 6 + total % 2)
+    tiles.release()
+    return e.finish(), 4 * Tiles.ROWS * dot.lanes * Tiles.ROW_BYTES // dot.left.size
 
 
 def _reading_kernel(target: Target) -> Function:

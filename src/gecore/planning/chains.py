@@ -20,9 +20,9 @@ from gecore.planning.memory import typical
 from gecore.planning.options import Machine
 from gecore.planning.plan import Launch, Step, reads, writes
 
-# Each block packs the right sides anew, so it needs enough rows to pay for that. Tiles of 3, 4, 6 and 8 rows
+# Each block streams the right sides anew, so it needs enough rows to pay for that. Tiles of 3, 4, 6 and 8 rows
 # all divide the step.
-_FEWEST_ROWS, _MOST_ROWS, _ROW_STEP = 48, 96, 24
+_FEWEST_ROWS, _MOST_ROWS, ROW_STEP = 48, 96, 24
 
 Part = Contraction | Loops
 
@@ -99,9 +99,9 @@ def _chain(parts: list[Part], machine: Machine) -> Chain:
     rows, all_rows = volume(first.rows), volume(_rows(first))
     links = [link for part in parts[:-1] if (link := _link(part)) is not None]
     row_bytes = max(typical(link.size // all_rows) * link.dtype.size for link in links)
-    most = min(max(machine.cache_bytes // 2 // max(row_bytes, 1), _FEWEST_ROWS), _MOST_ROWS) // _ROW_STEP * _ROW_STEP
+    most = min(max(machine.cache_bytes // 2 // max(row_bytes, 1), _FEWEST_ROWS), _MOST_ROWS) // ROW_STEP * ROW_STEP
     blocks = symbolic.maximum(symbolic.ceil_div(rows, most), 1)
-    block_rows = symbolic.maximum(symbolic.ceil_div(rows, blocks * _ROW_STEP), 1) * _ROW_STEP
+    block_rows = symbolic.maximum(symbolic.ceil_div(rows, blocks * ROW_STEP), 1) * ROW_STEP
     top = Symbol.index("top", all_rows)
     scratch: dict[Buffer, Buffer] = {}
     for before, link, part in zip([None, *links], links, parts):

@@ -13,13 +13,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ops import primitives as p
 from gecore.ops.declaration import primitive_of
 from gecore.ops.primitives.views import reshape_groups
 from gecore.planning.buffers import Order
-from gecore.planning.layout import is_depthwise, moving_axes, order_through
+from gecore.planning.layout import moving_axes, order_through
+from gecore.planning.products import is_unpacked, widens_on_load
 
 # A kernel takes in no more nodes than this, which bounds its code, its registers and the time to compile it.
 _MOST_NODES = 96
@@ -112,34 +112,6 @@ def fuse(graph: Graph, orders: Mapping[Value, Order], enabled: bool = True) -> F
             for port, operand in enumerate(node.operands):
                 demands[operand][_pass_on(demand, node, port)] = None
     return fusion
-
-
-def widens_on_load(node: Node) -> bool:
-    """Whether a node only makes int16 the int32 left side of products, which do that as they read it."""
-    if node.op != p.cast.key or (node.operands[0].dtype, node.output.dtype) != (DType.I16, DType.I32):
-        return False
-    return all(port == 0 and is_product(reader) for reader, port in node.output.uses)
-
-
-def is_unpacked(x: Value) -> bool:
-    """Whether x is made from packed weights and other constants alone, by views and element-wise work."""
-    pending, found = [x], False
-    for _ in range(_MOST_NODES):
-        if not pending:
-            return found
-        if (node := pending.pop().producer) is None:
-            return False
-        declaration = primitive_of(node)
-        if not (declaration is p.const or declaration.source_index or p.is_elementwise(declaration)):
-            return False
-        found |= declaration is p.packed
-        pending += node.operands
-    return False
-
-
-def is_product(node: Node) -> bool:
-    """Whether a node becomes a contraction."""
-    return node.op == p.matmul.key or (node.op == p.conv.key and not is_depthwise(node))
 
 
 def _needs_storage(reader: Node) -> bool:

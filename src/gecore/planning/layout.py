@@ -17,6 +17,7 @@ from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder, primitive_of
 from gecore.ops.primitives.views import reshape_groups
 from gecore.planning.buffers import Order
+from gecore.planning.products import is_depthwise, widens_on_load
 
 # Below this many channels, checking each tap of a convolution against the border costs more than padding does.
 _FEW_CHANNELS = 12
@@ -35,13 +36,6 @@ def channels_last(x: Value) -> Order:
 def moving_axes(order: Order, shape: Shape) -> Order:
     """The order without the axes of size 1, whose place makes no difference."""
     return tuple(axis for axis in order if shape[axis] != 1)
-
-
-def is_depthwise(node: Node) -> bool:
-    """Whether a convolution has one filter for each channel, of a size known now."""
-    weights = node.operands[1].shape
-    static = all(isinstance(size, int) for size in weights)
-    return static and weights[1] == 1 and weights[0] == node.attrs["groups"] and node.attrs["groups"] > 1
 
 
 def order_through(view: Node, order: Order) -> Order | None:
@@ -146,16 +140,33 @@ class _Chooser:
         return self.orders[max(node.operands, key=say)]
 
     def _prepare_spatial_input(self, node: Node) -> None:
-        x = node.operands[0]
-        contiguous = x.shape[1] == 1 or moving_axes(self.orders[x], x.shape)[-1] == 1
-        if primitive_of(node) is p.conv and not is_depthwise(node):
-            few = symbolic.below(node.operands[1].shape[1], _FEW_CHANNELS)
-            if few and any(pair != (0, 0) for pair in node.attrs["pads"]):
-                self._pad_input(node)
-            if few:
-                return
-        if not contiguous:
-            self._copy_input(node, 0, channels_last(x))
+        """Padding and copies come before a cast that the convolution makes as it reads."""
+        x = wide = node.operands[0]
+        cast = x.producer if x.producer is not None and widens_on_load(x.producer) else None
+        x = cast.operands[0] if cast else x
+        few = (
+            node.op == p.conv.key
+            and not is_depthwise(node)
+            and symbolic.below(node.operands[1].shape[1], _FEW_CHANNELS)
+        )
+        padded = few and any(pair != (0, 0) for pair in node.attrs["pads"])
+        if not padded and (few or x.shape[1] == 1 or moving_axes(self.orders[x], x.shape)[-1] == 1):
+            return
+        last = node.previous
+        with Builder(self.graph, node, node.name).active():
+            if padded:
+                x = surround(x, p.scalar(0, x.dtype), ((0, 0), (0, 0), *node.attrs["pads"]))
+                node.attrs["pads"] = ((0, 0),) * (x.rank - 2)
+            else:
+                x = p.copy(x, order=channels_last(x))
+            node.set_input(0, p.cast(x, dtype=wide.dtype) if cast else x)
+        added = []
+        while (last := last.next) is not node:
+            added.append(last)
+        for new in added:
+            self._visit(new)
+        if cast and not wide.uses:
+            self.graph.remove(cast)
 
     def _make_dense(self, node: Node) -> None:
         for port, x in enumerate(node.operands):
@@ -166,17 +177,6 @@ class _Chooser:
             if repeats or is_turned or x in self.placed or x in self.with_gaps:
                 self._copy_input(node, port, row_major(x))
         self.dense.update(node.operands, node.outputs)
-
-    def _pad_input(self, node: Node) -> None:
-        x, first = node.operands[0], node.previous
-        with Builder(self.graph, node, node.name).active():
-            node.set_input(0, surround(x, p.scalar(0, x.dtype), ((0, 0), (0, 0), *node.attrs["pads"])))
-        node.attrs["pads"] = ((0, 0),) * (x.rank - 2)
-        added = []
-        while (first := first.next) is not node:
-            added.append(first)
-        for new in added:
-            self._visit(new)
 
     def _claim(self, reader: Node, port: int, order: Order, symbols: frozenset[Symbol], exact: bool) -> None:
         """Make an operand one that is written straight into the reader's buffer, whose size needs `symbols`."""

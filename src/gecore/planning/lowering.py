@@ -18,10 +18,11 @@ from gecore.ops.primitives.views import reshape_index
 from gecore.planning import winograd
 from gecore.planning.buffers import Order
 from gecore.planning.elements import Apply, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
-from gecore.planning.fusion import Fusion, is_unpacked, widens_on_load
+from gecore.planning.fusion import Fusion
 from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window, Winograd
-from gecore.planning.layout import is_depthwise, moving_axes
+from gecore.planning.layout import moving_axes
 from gecore.planning.options import PlanOptions
+from gecore.planning.products import is_depthwise, is_unpacked, weights_of, widens_on_load
 
 
 def lower(root: Value, fusion: Fusion, orders: Mapping[Value, Order], options: PlanOptions) -> list[Nest]:
@@ -198,11 +199,11 @@ class _Lowering:
         right: Element
         if is_unpacked(b):
             right = self.element(b, (*own, depth.dim, column.dim))
-        elif b.constant is None:
+        elif (weights := weights_of(b)) is None:
             right = self.stored(b, (*own, depth.dim, column.dim))
         else:
             which = reshape_index(own, b.shape[:-2], (symbolic.product(b.shape[:-2]),))
-            right = Matrices(b.dtype, dims=which, array=b.constant)
+            right = Matrices(DType.of(weights.dtype), dims=which, array=weights)
         rows = tuple(axis for axis in _axes([*leading, row]) if axis not in _axes(own))
         rest = self.epilogue((*leading, row, column.dim))
         return Contraction(batch=_axes(own), rows=rows, column=column, depth=(depth,), left=left, right=right, **rest)
@@ -231,11 +232,12 @@ class _Lowering:
         summed = range(1, w.rank) if channels_first else (*range(2, w.rank), 1)
         index = (produced, channel, *taps)
         right: Element
-        if w.constant is None:
+        if (weights := weights_of(w)) is None:
             right = self.stored(w, index)
         else:
-            grouped = w.constant.reshape(groups, len(w.constant) // groups, *w.constant.shape[1:])
-            right = Matrices(w.dtype, dims=(group,), array=grouped.transpose(0, *(axis + 1 for axis in summed), 1))
+            grouped = weights.reshape(groups, len(weights) // groups, *weights.shape[1:])
+            array = grouped.transpose(0, *(axis + 1 for axis in summed), 1)
+            right = Matrices(DType.of(weights.dtype), dims=(group,), array=array)
         depth, rest = _axes(index[axis] for axis in summed), self.epilogue((image, produced, *places))
         rows = _axes([image, *places])
         return Contraction(batch=_axes([group]), rows=rows, column=column, depth=depth, left=left, right=right, **rest)

@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from gecore.ir.dtypes import DType
+
+# With no more rows than this, a product waits for its weights rather than for its arithmetic.
+FEW_ROWS = 16
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -17,11 +22,13 @@ class Machine:
     split_cycles: int  # to spread one kernel over the workers, and to wait for them
     event_cycles: int  # for one stream to notice another's event, and to fetch what it wrote
     wide_cycles: int  # a kernel with this much work keeps all workers busy by itself
+    left_byte: DType | None = None  # the bytes that it can multiply by signed ones, if it has an instruction for that
+    bfloat16_speed: int = 0  # of its products of bfloat16 over those of float32, if it has an instruction for them
 
 
 @dataclass(frozen=True)
 class PlanOptions:
-    """Only `fusion` and `winograd` can change a result, by rounding it differently."""
+    """Only `fusion`, `winograd` and `bfloat16` can change a result, by rounding it differently."""
 
     machine: Machine
     reuse_memory: bool = True
@@ -30,6 +37,7 @@ class PlanOptions:
     state: Mapping[str, str] = field(default_factory=dict)  # each output that is fed back, with its input
     fusion: bool = True
     winograd: bool = True
+    bfloat16: bool = False  # products of float32 round their operands to it, where that is faster
     # For gears, which share their weights: the Winograd tile that the first of them chose for each convolution.
     gear_tiles: dict[Hashable, int | None] | None = None
     poison: bool = False  # overwrite each buffer when it dies, so that a stale read shows

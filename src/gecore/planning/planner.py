@@ -52,7 +52,7 @@ from gecore.planning.streams import assign_streams
 
 def plan(graph: Graph, options: PlanOptions) -> Plan:
     """Plan a call, and prove the plan safe. This changes the graph, which must hold only primitives."""
-    prepare(graph)
+    prepare(graph, options)
     outputs = [
         (name, y) for name, y in zip(graph.output_names, graph.outputs, strict=True) if name not in options.state
     ]
@@ -215,7 +215,7 @@ class _Planner:
         return Load(element.dtype, dims=(storage.at(element.dims),), buffer=storage.buffer)
 
     def _block(self, graph: Graph, inputs: Sequence[tuple[Storage, Order]], node: Node) -> Block:
-        prepare(graph)
+        prepare(graph, self.options)
         storages = {x: storage for x, (storage, _) in zip(graph.inputs, inputs, strict=True)}
         orders = {x: order for x, (_, order) in zip(graph.inputs, inputs, strict=True)}
         inner = _Planner(graph, storages, orders, replace(self.options, streams=1), turns=self.turns)

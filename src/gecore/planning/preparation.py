@@ -12,17 +12,18 @@ from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ops import primitives as p
-from gecore.ops.bounds import magnitude
 from gecore.ops.declaration import Builder, primitive_of, require
-from gecore.planning.fusion import is_product, is_unpacked
 from gecore.planning.layout import surround
+from gecore.planning.narrowing import narrow_products
+from gecore.planning.options import PlanOptions
+from gecore.planning.products import is_unpacked
 
 # A reduction to one number is cut into pieces of this length, which threads share and which keep a sum accurate.
 _PIECE = 1 << 14
 _FEWEST_CHANNELS, _MOST_SLICES = 4, 32
 
 
-def prepare(graph: Graph) -> None:
+def prepare(graph: Graph, options: PlanOptions) -> None:
     """Rewrite a graph of primitives in place."""
     for node in list(graph):
         with Builder(graph, node, node.name).active():
@@ -30,23 +31,10 @@ def prepare(graph: Graph) -> None:
         if replacement is not None:
             node.output.replace_with(replacement)
             graph.remove(node)
-    _narrow_left_sides(graph)
+    narrow_products(graph, options)
     for node in reversed(graph):
         if len(node.outputs) == 1 and not node.output.uses and not node.bound_symbols and not node.has_effects:
             graph.remove(node)
-
-
-def _narrow_left_sides(graph: Graph) -> None:
-    """Keep the int32 left side of a product as int16 where that loses nothing, as with quantised values."""
-    narrowed: dict[Value, Value] = {}
-    for node in graph:
-        if not is_product(node) or (x := node.operands[0]).dtype is not DType.I32 or x.constant is not None:
-            continue
-        if magnitude(x) < 1 << 15:
-            if x not in narrowed:
-                with Builder(graph, node, node.name).active():
-                    narrowed[x] = p.cast(p.cast(x, dtype=DType.I16), dtype=DType.I32)
-            node.set_input(0, narrowed[x])
 
 
 def _replacement(node: Node) -> Value | None:

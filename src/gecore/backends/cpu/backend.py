@@ -8,6 +8,7 @@ from typing import Any
 from gecore.backends.cpu import toolchain
 from gecore.backends.cpu.entry import state_words, write_entry
 from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES
+from gecore.backends.cpu.language.dots import tile_dot, vector_dot
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target
 from gecore.backends.signature import gear_sizes, signature
@@ -29,6 +30,10 @@ def machine(target: Target) -> Machine:
         split_cycles=CHUNK_CYCLES,
         event_cycles=CHUNK_CYCLES // 4,
         wide_cycles=10 * CHUNK_CYCLES,
+        left_byte=next(
+            (dtype for dtype in (DType.U8, DType.I8) if vector_dot(target, dtype) or tile_dot(target, dtype)), None
+        ),
+        bfloat16_speed=16 if tile_dot(target, DType.BF16) else 2 if vector_dot(target, DType.BF16) else 0,
     )
 
 
@@ -51,7 +56,7 @@ def build_image(
     inputs, outputs = signature(plans)
     return Image(
         architecture=target.architecture,
-        features=target.features,
+        features=(*target.features, *sorted({name for code in library.names for name in code.extensions})),
         code=block.code,
         entry=block.offsets["entry"],
         inputs=inputs,

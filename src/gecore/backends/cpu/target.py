@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import platform
+from collections.abc import Collection
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
+from gecore.runtime._native import cpu_has
 
 _KIB = 1024
 
@@ -29,6 +31,11 @@ class Target:
     has_masks: bool  # AVX-512's mask registers
     l1_bytes: int
     l2_bytes: int
+    # Further features, for dot products. The loader requires only those that a model's code has used.
+    extensions: tuple[str, ...] = ()
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features or feature in self.extensions
 
     def lanes(self, dtype: DType) -> int:
         """How many values of `dtype` fill a vector register. The 16-bit floats are held there as float32."""
@@ -81,23 +88,43 @@ _AARCH64 = Target(
     l2_bytes=1024 * _KIB,
 )
 _LEVELS = {target.name: target for target in (_V2, _V3, _V4, _AARCH64)}
+# What may follow a level's name, as in "x86-64-v4+vnni+bf16".
+_EXTENSIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    _V2.name: {},
+    _V3.name: {"vnni": ("avxvnni",)},
+    _V4.name: {"vnni": ("avx512vnni",), "bf16": ("avx512bf16",), "amx": ("amx-tile", "amx-int8", "amx-bf16")},
+    _AARCH64.name: {"dotprod": ("dotprod",), "bf16": ("bf16",)},
+}
 
 
 def resolve_target(name: str) -> Target:
-    """The target of that name. "native" is the best level that this machine runs, tuned for its processor."""
+    """The target of that name. "native" is the best level that this machine runs, with all its extensions."""
     if name == "native":
         return _native_target()
-    if name not in _LEVELS:
+    level, *wanted = (part.strip() for part in name.split("+"))
+    if level not in _LEVELS:
         raise GeError(f"unknown CPU target {name!r}: choose one of {', '.join(['native', *_LEVELS])}")
-    return _LEVELS[name]
+    known = _EXTENSIONS[level]
+    if unknown := [extension for extension in wanted if extension not in known]:
+        raise GeError(f"the target {level} has no extension {unknown[0]!r}: it has {', '.join(known) or 'none'}")
+    return dataclasses.replace(
+        _extended(_LEVELS[level], wanted), name="+".join([level, *(x for x in known if x in wanted)])
+    )
+
+
+def _extended(level: Target, names: Collection[str]) -> Target:
+    chosen = (features for name, features in _EXTENSIONS[level.name].items() if name in names)
+    return dataclasses.replace(level, extensions=tuple(feature for features in chosen for feature in features))
 
 
 @functools.cache
 def _native_target() -> Target:
     level = _host_level()
     caches = _host_data_caches()
+    # The loader is asked, since it alone knows what the system allows.
+    present = [name for name, features in _EXTENSIONS[level.name].items() if all(map(cpu_has, features))]
     return dataclasses.replace(
-        level,
+        _extended(level, present),
         cpu=llvm.get_host_cpu_name(),
         l1_bytes=caches.get(1, level.l1_bytes),
         l2_bytes=caches.get(2, level.l2_bytes),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
@@ -13,7 +13,7 @@ from gecore.backends.cpu.language.control import Function, global_name
 from gecore.backends.cpu.linker import Block, link
 from gecore.backends.cpu.target import Target
 
-__all__ = ["Block", "assembly", "build"]
+__all__ = ["Block", "assembly", "build", "llvm_ir"]
 
 # Functions share a module, up to about this much IR text, because a module has a fixed cost and one constant pool.
 _MODULE_CHARACTERS = 100_000
@@ -41,6 +41,12 @@ def assembly(function: Function, target: Target) -> str:
     """The function's machine code, for reading."""
     with _prepared_module({"kernel": function}, target, function.optimise) as (machine, module):
         return str(machine.emit_assembly(module))
+
+
+def llvm_ir(function: Function, target: Target) -> str:
+    """The function as the code generator gets it, in a module of its own."""
+    with _prepared_module({"kernel": function}, target, function.optimise) as (_, module):
+        return str(module)
 
 
 def _batches(functions: Mapping[str, Function]) -> Iterator[dict[str, Function]]:
@@ -88,11 +94,15 @@ def _target_machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     llvm.set_option("graph-engine", "-x86-machine-combiner=false")
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASELINE_CPUS[target.architecture],
-        features=",".join(f"+{feature}" for feature in target.features),
+        features=_feature_list(target.features),
         opt=2 if optimise else 0,
         reloc="pic",
         codemodel="small",
     )
+
+
+def _feature_list(features: Iterable[str]) -> str:
+    return ",".join(f"+{feature}" for feature in features)
 
 
 def _module_text(functions: Mapping[str, Function], target: Target, data_layout: str) -> str:
@@ -110,10 +120,10 @@ def _module_text(functions: Mapping[str, Function], target: Target, data_layout:
     lines = [f'target datalayout = "{data_layout}"', f'target triple = "{target.triple}"', *sorted(declarations)]
     # Hidden symbols are reached relative to the program counter, without a table of addresses.
     lines += [f"{global_name(name)} = external hidden global i8" for name in sorted(elsewhere)]
-    lines += [
-        f"define hidden {function.returns} {global_name(name)}({function.parameters}) #0 {{\n{function.body}\n}}"
-        for name, function in functions.items()
-    ]
+    for name, function in functions.items():
+        features = f'"target-features"="{_feature_list((*target.features, *function.extensions))}"'
+        head = f"define hidden {function.returns} {global_name(name)}({function.parameters}) #0 {features}"
+        lines.append(f"{head} {{\n{function.body}\n}}")
     lines.append(f"attributes #0 = {{ {' '.join(attributes)} }}")
     return "\n".join(lines)
 

@@ -11,6 +11,7 @@ import operator
 from collections.abc import MutableMapping, Sequence
 from functools import reduce
 
+from gecore.backends.cpu.kernels.frame import THREADS
 from gecore.backends.cpu.kernels.scope import compound
 from gecore.backends.cpu.language.vector import Emitter, Ptr, Val, Variable
 from gecore.backends.cpu.library import Library
@@ -35,6 +36,7 @@ class Word(enum.IntEnum):
     FAULT = 3
     MEMORY = 7
     STATE = 10
+    THREADS = 11
 
 
 class Service(enum.IntEnum):
@@ -121,6 +123,8 @@ class Host:
         if isinstance(atom, Compound):
             return compound(self.e, atom, self.size(atom.a), self.size(atom.b))
         assert isinstance(atom, Symbol)
+        if atom is THREADS:
+            return self.e.index(1) if self.on_stream else self.e.load(self.word(Word.THREADS), I64)
         return self.symbols[atom]
 
     def byte_count(self, dim: Dim) -> Val:

@@ -26,8 +26,8 @@ def mark_callback(host: Host, step: Callback) -> None:
 def _write_mark(host: Host, number: int, symbols: Sequence[Symbol] = ()) -> None:
     """Report the end of a step of the catalogue, after those of its symbols that the trace has not seen."""
     e, mark = host.e, host.service(Service.MARK)
-    unseen = [symbol for symbol in symbols if e.first_time(host.symbols[symbol])]
+    unseen = [symbol for symbol in symbols if e.first_time(host.size(symbol.dim))]
     with e.when(~e.is_null(mark), likely=False):
         for symbol in unseen:
-            e.call(mark, [host.call, -2 - host.library.catalogue.symbols[symbol], host.symbols[symbol]])
+            e.call(mark, [host.call, -2 - host.library.catalogue.symbols[symbol], host.size(symbol.dim)])
         e.call(mark, [host.call, number, 0])

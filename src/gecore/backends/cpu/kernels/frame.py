@@ -15,12 +15,16 @@ from gecore.backends.cpu.target import Target
 from gecore.backends.weights import WeightPool
 from gecore.ir import symbolic
 from gecore.ir.dtypes import Array, DType
-from gecore.ir.symbolic import Dim
+from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import ALIGNMENT, Buffer, Home, aligned
 from gecore.planning.elements import Lookup
+from gecore.runtime._native import MAX_THREADS
 
 # About how many cycles of work make a chunk: enough to hide the cost of handing it to another thread.
 CHUNK_CYCLES = 6000
+# How many threads the call has. It may decide how work is shared out, but never in which order a sum is taken.
+THREADS = Symbol("threads of the call", 1, MAX_THREADS)
+_UNITS_PER_THREAD = 6  # then the threads finish at about the same time
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,14 @@ class FaultNumber:
 @dataclass(frozen=True)
 class FaultAddress:
     """An argument: where a kernel reports a fault."""
+
+
+def pieces_for_threads(units: Dim, most: int) -> Dim:
+    """Into how many pieces, up to `most`, to cut each unit of work, so that there are enough for all threads."""
+    if most <= 1:
+        return 1
+    wanted = symbolic.ceil_div((THREADS.dim - 1) * _UNITS_PER_THREAD, symbolic.maximum(units, 1))
+    return symbolic.minimum(symbolic.maximum(wanted, 1), most)
 
 
 Argument = Address | WeightAddress | FaultNumber | FaultAddress | Dim
@@ -113,7 +125,7 @@ class Frame:
             self.e.store(note, number + 1)
 
     def share(self, units: Dim, cycles_each: Dim) -> tuple[Val, Val]:
-        """Split `units` of work into chunks, by the shapes alone, and give the range that this call is to do."""
+        """Split `units` of work into chunks, and give the range that this call is to do."""
         per_chunk = CHUNK_CYCLES // symbolic.maximum(cycles_each, 1) + 1
         self.chunks = symbolic.ceil_div(units, per_chunk)
         _, begin, end, _ = self.e.parameters

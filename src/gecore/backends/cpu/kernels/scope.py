@@ -70,6 +70,12 @@ def lane_stride(offset: Dim, axis: Symbol, lanes: int) -> Dim | None:
     return None if stride is None or vector in symbolic.symbols_of(stride) else stride
 
 
+def inside(scope: Scope, position: Dim, size: Dim) -> Val:
+    """Whether `0 <= position < size`, in one comparison."""
+    e = scope.frame.e
+    return e.bitcast(scope.index(position), DType.U64) < e.bitcast(scope.index(size), DType.U64)
+
+
 def _applied(e: Emitter, element: Apply, operands: Sequence[Val]) -> Val:
     if element.op in ("cast", "bitcast"):
         return (elementwise.cast if element.op == "cast" else elementwise.bitcast)(e, operands[0], element.dtype)

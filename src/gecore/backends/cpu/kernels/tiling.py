@@ -4,20 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from gecore.backends.cpu.kernels.scope import register_dtype
+from gecore.backends.cpu.language.dots import Dot
+from gecore.backends.cpu.language.vector import Emitter, Val
 from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
-from gecore.planning.elements import Matrices
-from gecore.planning.kernels import Contraction, extent, volume
+from gecore.planning.elements import Matrices, Total, walk
+from gecore.planning.kernels import Contraction, Nest, extent, volume
 from gecore.planning.memory import typical
 
 UNROLL = 4
+CACHE_LINE = 64
 # Each row of a tile needs a general register for its pointer.
 _MOST_ROWS = 8
 # Two multiply-adds and two loads start in a cycle, and a multiply-add's result is ready after four.
 _PER_CYCLE, _LATENCY = 2, 4
+
+
+class Span(NamedTuple):
+    """Rows, and how many tiles cover them."""
+
+    top: Val
+    bottom: Val
+    tiles: Val
 
 
 @dataclass(frozen=True)
@@ -29,10 +42,29 @@ class Tiling:
     lanes: int
     block_rows: Dim  # the rows that share one pass over a panel
     block_depth: Dim  # how many steps of the first depth axis one pass takes
+    exact: bool = False  # all tiles but the last have the full height; otherwise they are as in `tile_heights`
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    def cover(self, e: Emitter, top: Val, bottom: Val) -> Span:
+        return Span(top, bottom, (bottom - top + (self.rows - 1)) // self.rows)
+
+    def piece(self, e: Emitter, span: Span, number: Val, pieces: Val) -> Span:
+        """One of the even shares of a span's tiles, which keep their heights. It may be empty."""
+        lower = self.rows - 1
+        full = span.tiles if self.exact else e.maximum(span.bottom - span.top - span.tiles * lower, 0)
+        first, stop = span.tiles * number // pieces, span.tiles * (number + 1) // pieces
+        top, bottom = (
+            e.minimum(span.top + tile * lower + e.minimum(tile, full), span.bottom) for tile in (first, stop)
+        )
+        return Span(top, bottom, stop - first)
+
+
+def sum_dtype(kernel: Nest) -> DType:
+    """The type of a kernel's sums, to which narrower operands are widened."""
+    return register_dtype(next(x.dtype for x in walk([kernel.body]) if isinstance(x, Total)))
 
 
 def tile_heights(rows: int, most: int) -> list[int]:
@@ -44,14 +76,19 @@ def tile_heights(rows: int, most: int) -> list[int]:
     return heights
 
 
-def choose_tiling(kernel: Contraction, dtype: DType, target: Target, packed_widths: Collection[int]) -> Tiling:
+def choose_tiling(
+    kernel: Contraction, target: Target, packed_widths: Collection[int], dot: Dot | None = None
+) -> Tiling:
     """The fastest tile, of a width in which the weights are packed already if there is one, and its blocks."""
+    dtype = sum_dtype(kernel)
+    # Unless one instruction multiplies and adds, each product needs a register before it is added.
+    registers = target.registers - (not dot.adds if dot else not (dtype.is_float and target.has_fma))
     lanes, all_rows = target.lanes(dtype), volume(kernel.rows)
     rows, columns = max(typical(all_rows), 1), max(typical(extent(kernel.column)), 1)
 
     def height(vectors: int) -> int:
         # One register holds the left operand's broadcast, and a tile of one row need not keep the right's.
-        most = max(min((target.registers - 1) // vectors - 1, _MOST_ROWS), 1)
+        most = max(min((registers - 1) // vectors - 1, _MOST_ROWS), 1)
         return -(-rows // -(-rows // most)) if isinstance(all_rows, int) else most
 
     def time(vectors: int) -> float:
@@ -64,12 +101,14 @@ def choose_tiling(kernel: Contraction, dtype: DType, target: Target, packed_widt
     sensible = range(1, 9 if rows <= 2 else 5)
     choices = [width // lanes for width in packed_widths if width // lanes in sensible] or sensible
     vectors = min(choices, key=time)
-    tile_rows = height(vectors)
-    block_depth = _block_depth(kernel, target.l2_bytes // 8 // (vectors * lanes * dtype.size))
-    return Tiling(tile_rows, vectors, lanes, _block_rows(kernel, dtype, target, tile_rows), block_depth)
+    tile_rows, stored = height(vectors), dot.right if dot else dtype
+    most = target.l2_bytes // 8 // (vectors * lanes * stored.size)
+    # A block of the depth ends with a whole turn of the inner loop.
+    block_depth = _block_depth(kernel, most, UNROLL * dot.group if dot else UNROLL)
+    return Tiling(tile_rows, vectors, lanes, _block_rows(kernel, stored, target, tile_rows), block_depth)
 
 
-def _block_depth(kernel: Contraction, most: int) -> Dim:
+def _block_depth(kernel: Contraction, most: int, multiple: int) -> Dim:
     """A panel's block, the next one and the rows that stream past must all stay in the second cache."""
     if not kernel.depth:
         return 1
@@ -77,7 +116,7 @@ def _block_depth(kernel: Contraction, most: int) -> Dim:
     steps = max(most // each, 1)
     if isinstance(first, int):
         steps = -(-first // max(-(-first // steps), 1))
-    return max(-(-steps // UNROLL) * UNROLL if len(kernel.depth) == 1 else steps, 1)
+    return max(-(-steps // multiple) * multiple if len(kernel.depth) == 1 else steps, 1)
 
 
 def _block_rows(kernel: Contraction, dtype: DType, target: Target, tile_rows: int) -> Dim:
@@ -85,6 +124,10 @@ def _block_rows(kernel: Contraction, dtype: DType, target: Target, tile_rows: in
     right_bytes = typical(volume(kernel.depth) * extent(kernel.column)) * dtype.size
     packed_here = not isinstance(kernel.right, Matrices)
     most = 288 if packed_here or right_bytes > target.l2_bytes else 96 if right_bytes > target.l2_bytes // 4 else 48
-    rows = volume(kernel.rows)
+    return even_block(volume(kernel.rows), most, tile_rows)
+
+
+def even_block(rows: Dim, most: int, tile_rows: int) -> Dim:
+    """The height of blocks of whole tiles that are as equal as can be, and about `most` rows at most."""
     blocks = symbolic.maximum(symbolic.ceil_div(rows, most), 1)
     return symbolic.maximum(symbolic.ceil_div(rows, blocks * tile_rows), 1) * tile_rows

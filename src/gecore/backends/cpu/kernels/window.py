@@ -10,9 +10,8 @@ import contextlib
 from collections import defaultdict
 from functools import partial
 
-from gecore.backends.cpu.kernels.contraction import inside
 from gecore.backends.cpu.kernels.frame import Frame
-from gecore.backends.cpu.kernels.scope import Scope, cycles, register_dtype
+from gecore.backends.cpu.kernels.scope import Scope, cycles, inside, register_dtype
 from gecore.backends.cpu.language import elementwise
 from gecore.backends.cpu.language.vector import Val, Variable
 from gecore.ir import symbolic

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gecore.backends.cpu.kernels.contraction import Product, inside
-from gecore.backends.cpu.kernels.frame import Frame
-from gecore.backends.cpu.kernels.scope import Scope
+from gecore.backends.cpu.kernels.frame import Frame, pieces_for_threads
+from gecore.backends.cpu.kernels.product import Product
+from gecore.backends.cpu.kernels.scope import Scope, inside
 from gecore.backends.cpu.kernels.tiling import choose_tiling
 from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.ir import symbolic
@@ -59,7 +59,7 @@ class _Writer:
             left=kernel.source,
             right=kernel.source,
         )
-        tiling = choose_tiling(shape, F32, frame.target, ())
+        tiling = choose_tiling(shape, frame.target, ())
         self.width, self.panel = tiling.width, Symbol.index("panel", -(-filters // tiling.width))
         fitting = frame.target.l2_bytes // 2 // (places * (channels + tiling.width) * F32.size)
         most = (
@@ -90,16 +90,24 @@ class _Writer:
     def write(self) -> None:
         e, frame, count = self.e, self.frame, volume(self.squares)
         block = Symbol.index("block", symbolic.ceil_div(count, self.block))
-        each = extent(self.place) * self.block * self.product.row_cycles
-        with e.loop(*frame.share(volume((block, self.panel)), each)) as unit:
-            scope = Scope(frame).unflattened((block, self.panel), unit)
+        tiling, each = self.product.tiling, extent(self.place) * self.block * self.product.row_cycles
+        pieces = pieces_for_threads(volume((block, self.panel)), self.block // (2 * tiling.rows))
+        piece = Symbol.index("piece", pieces)
+        with e.loop(*frame.share(volume((block, piece, self.panel)), each)) as unit:
+            scope = Scope(frame).unflattened((block, piece, self.panel), unit)
             top = scope.indices[block] * self.block
-            scope, bottom = scope.at({self.top: top}), e.minimum(top + self.block, scope.index(count))
-            with frame.unless_prepared(scope.indices[block]), e.loop(top, bottom) as square:
+            span = tiling.cover(e, top, e.minimum(top + self.block, scope.index(count)))
+            if pieces != 1:
+                span = tiling.piece(e, span, scope.indices[piece], scope.index(pieces))
+            scope = scope.at({self.top: span.top})
+            with (
+                frame.unless_prepared(unit // scope.index(extent(self.panel))),
+                e.loop(span.top, span.bottom) as square,
+            ):
                 self.transform_inputs(scope.at({self.square: square}).unflattened(self.squares, square))
-            with scope.loops((self.place,)) as place:
-                self.product.write(place, (top, bottom), e.index(0))
-            with e.loop(top, bottom) as square:
+            with e.when(span.tiles > 0), scope.loops((self.place,)) as place:
+                self.product.write(place, span, e.index(0))
+            with e.loop(span.top, span.bottom) as square:
                 self.transform_outputs(scope.at({self.square: square}).unflattened(self.squares, square))
 
     def corner(self, scope: Scope) -> list[Val]:

@@ -33,6 +33,7 @@ class Function:
     body: str
     declarations: tuple[str, ...]  # of the intrinsics that it calls
     references: tuple[str, ...]  # the functions of its block that it names
+    extensions: tuple[str, ...]  # those of the target that it uses
     optimise: bool
 
 
@@ -168,6 +169,18 @@ class FunctionWriter(Writer):
         yield self._block(then, done), self._block(otherwise, done)
         self.write(f"{done}:")
 
+    def either(
+        self, condition: Val | bool, then: Callable[[], None], otherwise: Callable[[], None] = lambda: None
+    ) -> None:
+        """Has one function write the code for a true `condition` and the other for a false one, if that can be."""
+        if isinstance(condition, bool):
+            (then if condition else otherwise)()
+            return
+        with self.branch(condition) as blocks:
+            for block, write in zip(blocks, (then, otherwise)):
+                with block:
+                    write()
+
     def ret(self, value: Val | Ptr | float | None = None) -> None:
         """Returns from the function."""
         if value is None:
@@ -217,6 +230,7 @@ class FunctionWriter(Writer):
             body="\n".join(["entry:", *self._allocations, *lines, ending]),
             declarations=tuple(sorted(self._declarations)),
             references=tuple(sorted(self._references)),
+            extensions=tuple(sorted(self._extensions)),
             optimise=optimise,
         )
 

@@ -56,20 +56,6 @@ class LaneWriter(FunctionWriter):
         a, b, c = self.unify(a, b, c)
         return self.intrinsic("fma", a, b, c) if a.dtype.is_float and self.target.has_fma else a * b + c
 
-    def add_pair_products(self, a: Val, b: Val, total: Val) -> Val:
-        """`total` plus, in each int32 lane, the products of the two int16 that `a` and `b` hold there. For x86."""
-        a, b, total = self.unify(a, b, total)
-        features = self.target.features
-        lanes, name = (8, "avx2.pmadd.wd") if "avx2" in features else (4, "sse2.pmadd.wd")
-        lanes, name = (16, "avx512.pmaddw.d.512") if "avx512bw" in features else (lanes, name)
-        halves, sums = vector_of("i16", 2 * lanes), []
-        for start in range(0, total.lanes, lanes):
-            parts = (x if x.lanes == lanes else self.shuffle(x, None, range(start, start + lanes)) for x in (a, b))
-            operands = [(halves, self.define_pure(f"bitcast {part.typed} to {halves}")) for part in parts]
-            call = self.declared_call(f"llvm.x86.{name}", vector_of("i32", lanes), *operands)
-            sums.append(self.compute(call, DType.I32, lanes))
-        return total + self.concatenate(sums)
-
     def minimum(self, a: Val | float, b: Val | float) -> Val:
         """`a if a < b else b`, so `b` beside a NaN."""
         a, b = self._comparable(a, b)
@@ -222,6 +208,11 @@ class LaneWriter(FunctionWriter):
         if source.is_float or dtype.is_float:
             return self._cast("bitcast", value, dtype)
         return self.convert(value, dtype)
+
+    def reinterpret(self, value: Val, dtype: DType) -> Val:
+        """The same bytes as integers of another width, and so in another number of lanes."""
+        lanes = value.lanes * value.dtype.size // dtype.size
+        return self.compute(f"bitcast {value.typed} to {register_type(dtype, lanes)}", dtype, lanes)
 
     def _cast(self, opcode: str, value: Val, dtype: DType) -> Val:
         return self.compute(f"{opcode} {value.typed} to {register_type(dtype, value.lanes)}", dtype, value.lanes)

@@ -68,6 +68,7 @@ class Writer:
         self.target = target
         self._lines: list[str] = []
         self._declarations: set[str] = set()
+        self._extensions: set[str] = set()
         self._names = 0
         self._selections: set[str] = set()  # the names of the results of `select`
         # Pure instructions already written, for each enclosing block. llvmlite offers no cheap CSE pass.
@@ -76,6 +77,10 @@ class Writer:
     def _fresh(self, prefix: str) -> str:
         self._names += 1
         return f"{prefix}{self._names}"
+
+    def require(self, *features: str) -> None:
+        """Notes that the function uses instructions that only some processors of the target's level have."""
+        self._extensions.update(feature for feature in features if feature not in self.target.features)
 
     def write(self, instruction: str) -> None:
         """Appends an instruction that has no result."""
