@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -40,7 +40,7 @@ class Plugins:
     def load(self) -> list[ModuleType]:
         """Import the plugins. Raises whatever they raise."""
         with _lock:
-            return [load() for _, load in self._loaders()]
+            return [self._once(key, run) for _, key, run in self._loaders()]
 
     def ensure_loaded(self) -> None:
         """As `load`, unless that has been done for the variable as it is now. Raises only GeError."""
@@ -51,9 +51,10 @@ class Plugins:
             self.unload()
             self._loaded_for = value  # already, since a plugin may compile a model
             try:
-                for origin, load in self._loaders():
+                for origin, key, run in self._loaders():
                     culprit = origin
-                    load()
+                    self._once(key, run)
+                    self._listed |= self._imported[key][1] if isinstance(key, Path) else {}
             except (Exception, SystemExit) as error:
                 self.unload()
                 raise GeError(f"cannot load {culprit}: {type(error).__name__}: {error}") from error
@@ -70,20 +71,14 @@ class Plugins:
     def has_listed_any(self) -> bool:
         return bool(self._loaded_for and self._loaded_for.strip())
 
-    def _loaders(self) -> Iterator[tuple[str, Callable[[], ModuleType]]]:
+    def _loaders(self) -> Iterator[tuple[str, object, Callable[[], ModuleType]]]:
+        """For each plugin: what messages call it, what tells it from others, and how to import it."""
         listed = [entry.strip().strip("\"'") for entry in os.environ.get(self._variable, "").split(":")]
         for file in [file for entry in listed if entry for file in _files_of(entry)]:
-            yield f"'{file}' of {self._variable}", functools.partial(self._load_file, file)
-        for point in sorted(entry_points(group=self._group)):
-            load = functools.partial(
-                self._once, point, functools.partial(_import_entry_point, point.module, point.load)
-            )
-            yield f"the entry point '{point.name}' of {self._group}", load
-
-    def _load_file(self, file: Path) -> ModuleType:
-        module = self._once(file, functools.partial(_import_file, file))
-        self._listed |= self._imported[file][1]
-        return module
+            yield f"'{file}' of {self._variable}", file, functools.partial(_import_file, file)
+        for point in sorted(entry_points(group=self._group), key=lambda point: point.name):
+            origin = f"the entry point '{point.name}' of {self._group}"
+            yield origin, point.value, functools.partial(_import_entry_point, point)
 
     def _once(self, key: object, run: Callable[[], ModuleType]) -> ModuleType:
         before = self._registry.entries()
@@ -104,11 +99,11 @@ class Plugins:
         return module
 
 
-def _import_entry_point(module: str, load: Callable[[], object]) -> ModuleType:
+def _import_entry_point(point: EntryPoint) -> ModuleType:
     """It names a module, a class that registers itself, or a function that does the registering."""
-    if callable(found := load()) and not isinstance(found, type):
+    if callable(found := point.load()) and not isinstance(found, type):
         found()
-    return sys.modules[module]
+    return sys.modules[point.module]
 
 
 def _files_of(entry: str) -> list[Path]:
@@ -130,11 +125,13 @@ def _files_of(entry: str) -> list[Path]:
 
 def _import_file(file: Path) -> ModuleType:
     """Under its own name, as `import` would, unless that is another module's."""
+    for module in list(sys.modules.values()):  # the program itself may be the file, or have imported it
+        origin = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if isinstance(origin, str) and origin.endswith(file.name) and os.path.realpath(origin) == str(file.resolve()):
+            return module
     name = file.parent.name if file.name == "__init__.py" else file.stem
     if not name.isidentifier() or name == "__main__" or _origin_of(name) not in (None, os.path.realpath(file)):
         name = f"_ge_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}_{name.replace('.', '_')}"
-    if name in sys.modules:
-        return sys.modules[name]
     spec = importlib.util.spec_from_file_location(
         name, file, loader=importlib.machinery.SourceFileLoader(name, str(file))
     )

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
+import math
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+import acl
 from ge._arguments import checked, integer
 from ge.custom_op._signatures import as_dtype
 from ge.runtime import StorageFormat, StorageShape, Tensor, _Lease, _View
 from gecore.errors import GeError
 from gecore.ir.dtypes import Array
 from gecore.ir.ge_enums import DataType
+
+_STREAM = 0
 
 
 class EagerOpExecutionContext(_View):
@@ -86,15 +92,26 @@ class EagerOpExecutionContext(_View):
         return self._workspaces[-1].ctypes.data
 
     def get_stream(self) -> int:
-        """The default stream. All work is complete when it has been issued."""
-        return 0
+        """acl's default stream. The model goes on once the work on it is done."""
+        return _STREAM
 
 
 def _allocated(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    try:
-        return np.zeros(shape, dtype)
-    except (ValueError, MemoryError) as error:
-        raise GeError(f"cannot allocate {dtype}{list(shape)}: {error}") from None
+    """Zeros in acl's device memory, since programs for GE get at a tensor through `acl.rt.memcpy`."""
+    count = math.prod(shape)
+    size = max(count * dtype.itemsize, 1)
+    address, status = acl.rt.malloc(size, 0) if min(shape, default=0) >= 0 and size < 2**63 else (0, 1)
+    if status:
+        raise GeError(f"cannot allocate {dtype}{list(shape)}")
+    memory = (ctypes.c_uint8 * size).from_address(address)
+    weakref.finalize(memory, acl.rt.free, address).atexit = False
+    ctypes.memset(memory, 0, size)
+    return np.frombuffer(memory, dtype, count).reshape(shape)
+
+
+def _on_device(array: Array) -> Array:
+    (copy := _allocated(array.shape, array.dtype))[...] = array
+    return copy
 
 
 class _Calls(threading.local):
@@ -150,10 +167,12 @@ def execute(
     """Run one node, whose inputs are at these ports, and give its outputs."""
     context, lease = EagerOpExecutionContext.__new__(EagerOpExecutionContext), _Lease()
     context._lease, context._starts, context._outputs, context._workspaces = lease, starts, [None] * count, []
-    context._inputs = {place: Tensor._of(array, lease) for place, array in zip(places, arrays)}
+    context._inputs = {place: Tensor._of(_on_device(array), lease) for place, array in zip(places, arrays)}
     outer, _calls.context = _calls.context, context
     try:
         instance.execute(list(context._inputs.values()) if _form_of(type(instance)) == "inputs" else context)
-        return [context.get_output_tensor(place).numpy() for place in range(count)]
+        if acl.rt.synchronize_stream(_STREAM):
+            raise GeError(f"the work on its stream has failed: {acl.get_recent_err_msg()}")
+        return [context.get_output_tensor(place).numpy().copy() for place in range(count)]
     finally:
         _calls.context, lease.has_ended = outer, True

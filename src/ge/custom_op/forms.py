@@ -199,7 +199,7 @@ def _declare(
         return expand(spread(signature, arguments), attrs, len(names))
 
     body.__dict__["__signature__"], body.__doc__ = signature, inspect.getdoc(function)
-    listed = {key: each for key, each in zip(("onnx", "torch", "tensorflow"), aliases) if each is not None}
+    listed = {key: each for key, each in zip(("onnx", "torch", "tf"), aliases) if each is not None}
     return CustomOperator(
         name, body, " ".join(names), {key: [x] if isinstance(x, str) else list(x) for key, x in listed.items()}
     )
