@@ -6,11 +6,18 @@
 The other names are TorchAir's, so that `import ge.torch as torchair` serves code that was written for it.
 """
 
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
 from ge.torch import inference, scope
 from ge.torch._backend import backend, get_npu_backend
 from ge.torch._config import CompilerConfig
-from ge.torch._converters import register_fx_node_ge_converter
-from ge.torch._export import dynamo_export, export
+
+if TYPE_CHECKING:
+    from ge.torch._converters import register_fx_node_ge_converter
+    from ge.torch._export import dynamo_export, export
 
 __all__ = [
     "CompilerConfig",
@@ -22,3 +29,12 @@ __all__ = [
     "register_fx_node_ge_converter",
     "scope",
 ]
+# These are imported on first use, which keeps them out of the time of the backend's first call.
+_HOMES = {"dynamo_export": "_export", "export": "_export", "register_fx_node_ge_converter": "_converters"}
+
+if not TYPE_CHECKING:  # or else type checkers would accept any name in this module
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"ge.torch.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'ge.torch' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The backend of `torch.compile`. AOTAutograd makes each graph pure, and adds a backward one where needed."""
+"""The backend of `torch.compile`."""
 
 from __future__ import annotations
 
@@ -9,15 +9,11 @@ from functools import partial
 from typing import Any
 
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from ge.torch._collector import no_full_collections
 from ge.torch._config import CompilerConfig, settings_of
-from ge.torch._gears import Gears
-from ge.torch._graphs import CompiledGraph, Weights
 from ge.torch._settings import Settings
 from gecore.errors import GeError
-from gecore.frontends.torch.decompositions import decompositions
 
 
 @dataclass
@@ -34,29 +30,15 @@ class Backend:
         self, module: fx.GraphModule, examples: Sequence[Any], *, options: object = None, mode: str | None = None
     ) -> Callable[..., Any]:
         """Compiling waits for the first call. That has the weights, and Dynamo does not wrap its errors."""
-        try:
-            settings = self.settings.with_options(options or {})
-            gears = Gears.marked_on(module, examples, settings.gears_go_together)
-        except GeError as error:
-            return partial(_raise, error)
         if mode:
             warnings.warn(f'mode="{mode}" has no effect on the ge backend', stacklevel=2)
-        weights = Weights.among(module, examples)
+        with no_full_collections():
+            from ge.torch._autograd import compile_module
 
-        def for_training(graph: fx.GraphModule, _: object) -> CompiledGraph:
-            if settings.freeze and weights.parameters:
-                message = "freeze has no effect where gradients are computed: run the model under torch.no_grad()"
-                warnings.warn(message, stacklevel=2)
-            return CompiledGraph(graph, replace(settings, freeze=False), weights, gears)
-
-        compiled: Callable[..., Any] = aot_autograd(
-            inference_compiler=lambda graph, _: CompiledGraph(graph, settings, weights, gears),
-            fw_compiler=for_training,
-            bw_compiler=lambda graph, _: CompiledGraph(graph, replace(settings, freeze=False), Weights(), gears),
-            decompositions=decompositions() | dict(settings.decompositions),
-            partition_fn=min_cut_rematerialization_partition,
-        )(module, examples)
-        return gears.checking(compiled)
+            try:
+                return compile_module(module, examples, self.settings.with_options(options or {}))
+            except GeError as error:
+                return partial(_raise, error)
 
 
 def _raise(error: GeError, *args: object) -> None:

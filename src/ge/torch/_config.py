@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import fx
-
 from ge.torch._settings import Settings
 from gecore.errors import GeError
-from gecore.frontends.air import writer as air_writer
-from gecore.frontends.built.lifting import to_built
-from gecore.frontends.torch.segments import SegmentSource
-from gecore.runtime.files import replace_atomically
 
 _SWITCH = (False, True)
 _ON = (True, False)
@@ -52,7 +43,6 @@ _FIELDS: dict[str, Any] = {
 _HONOURED = frozenset(
     ["frozen_parameter", "enable_single_stream", "type", "path", "run_eagerly", "dynamic_gears_merge_policy"]
 )
-_dump_serials = itertools.count(1)
 
 
 class _Group:
@@ -102,25 +92,5 @@ def settings_of(config: CompilerConfig | None) -> Settings:
         compile_options={"streams": 1} if config.ge_config.enable_single_stream else {},
         gears_go_together=config.inference_config.dynamic_gears_merge_policy == "zip",
         run_eagerly=bool(config.debug.run_eagerly),
-        dump=partial(_dump, Path(dump.path or "."), dump.type) if dump.type else None,
+        dump=(Path(dump.path or "."), dump.type) if dump.type else None,
     )
-
-
-def _dump(folder: Path, kind: str, module: fx.GraphModule, segments: Sequence[SegmentSource]) -> None:
-    """PyTorch's graph as Python, or each segment as the text of GE's protobuf, without its weights."""
-    if kind == "py":
-        texts = [module.print_readable(print_output=False)]
-    else:
-        graphs = (to_built(typed.graph, typed.stream_labels) for typed in (s.typed({}, {}, None) for s in segments))
-        texts = [str(air_writer.to_message(graph, weights=False)) for graph in graphs]
-    make_folder(folder)
-    for text in texts:
-        with replace_atomically(folder / f"dynamo_graph_{os.getpid()}_{next(_dump_serials)}.{kind}") as file:
-            file.write(text.encode())
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise GeError(f"cannot make the folder '{folder}': {error.strerror}") from None

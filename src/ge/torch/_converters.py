@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import fx
 
+import gecore.frontends.torch.converters  # noqa: F401  (first, so that the user's replace them)
 from ge.es import GraphBuilder, TensorHolder
 from gecore.errors import GeError
 from gecore.frontends.built.nodes import Findings, Scope

@@ -11,10 +11,10 @@ import torch
 from torch.utils import _pytree as pytree
 
 import ge
-from ge.torch._config import CompilerConfig, make_folder, settings_of
+from ge.torch._config import CompilerConfig, settings_of
+from ge.torch._files import write_air
 from gecore.errors import GeError
-from gecore.frontends.air import writer as air_writer
-from gecore.frontends.built.lifting import to_built
+from gecore.frontends.torch.decompositions import whole_recurrent_layers
 from gecore.frontends.torch.exported import ExportedSource
 
 
@@ -31,7 +31,7 @@ def _traced(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sh
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     module = module if isinstance(module, torch.nn.Module) else _Function(module)
     try:
-        with torch.no_grad():
+        with torch.no_grad(), whole_recurrent_layers():
             program = torch.export.export(module, args, kwargs and dict(kwargs), dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise GeError(f"PyTorch cannot export the module. {type(error).__name__}: {error}") from error
@@ -82,5 +82,4 @@ def dynamo_export(
     if typed.state:
         changed = ", ".join(f"'{name}'" for name in typed.state.values() if not name.startswith(":"))
         raise GeError(f"the model changes {changed}, which only an .om can keep: use eval mode, or ge.torch.export")
-    make_folder(Path(export_path))
-    air_writer.write_file(to_built(typed.graph, typed.stream_labels), Path(export_path, f"{export_name}.air"))
+    write_air(typed, Path(export_path, f"{export_name}.air"))

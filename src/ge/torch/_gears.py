@@ -10,13 +10,9 @@ from typing import Any
 import sympy
 from torch import fx
 
-from gecore.errors import GeError
+from ge.torch.inference import GearError
 from gecore.frontends.torch.tensors import expression
 from gecore.frontends.torch.translation import meta_of
-
-
-class GearError(GeError, AssertionError):
-    """TorchAir asserts where we raise GeError."""
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,25 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 import ge
 from ge.torch._calls import SegmentCall
+from ge.torch._collector import no_full_collections
+from ge.torch._files import dump
 from ge.torch._gears import Gears
 from ge.torch._settings import Settings
 from gecore.errors import GeError
-from gecore.frontends.torch.partition import Segment, partition, prepare, stays_outside
+from gecore.frontends.torch.partition import (
+    Segment,
+    detach_draws,
+    partition,
+    rebase_strided_views,
+    stays_outside,
+)
 from gecore.frontends.torch.segments import SegmentSource
 from gecore.frontends.torch.translation import Unconvertible, describe, find_converter, is_scalar_arithmetic, meta_of
+from gecore.runtime._native import available_cpus
 
 _reported: set[str] = set()  # the operators that a warning has named
 
@@ -64,9 +74,8 @@ class CompiledGraph:
     A buffer that turns out to change, as a cache of keys does, stops being frozen.
     """
 
-    _boxed_call = True  # it takes its arguments as one list
-
     def __init__(self, module: fx.GraphModule, settings: Settings, weights: Weights, gears: Gears) -> None:
+        self._boxed_call = True  # tells AOTAutograd to pass one list. Its wrappers copy only what the instance has
         self._module, self._settings = module, settings
         self._inputs = module.graph.find_nodes(op="placeholder")
         written = [getattr(each, "mutated_input", None) for each in module.graph.output_node().meta.get("desc", ())]
@@ -75,7 +84,7 @@ class CompiledGraph:
             return [
                 place
                 for place, node in enumerate(self._inputs)
-                if type(origin := node.meta.get("desc")).__name__ == "PlainAOTInput"
+                if isinstance(origin := node.meta.get("desc"), PlainAOTInput)
                 and origin.idx in originals
                 and origin not in written
                 and all(isinstance(size, int) for size in meta_of(node).shape)
@@ -87,9 +96,10 @@ class CompiledGraph:
         self._pick_parameters, self._geared = _picker(self._parameters), gears.axes_among(self._inputs)
         self._variants: dict[tuple[int, ...], _Variant] = {}
         self._lock = threading.Lock()
-        prepare(module.graph)
+        detach_draws(module.graph)
+        rebase_strided_views(module.graph)
 
-    def __call__(self, args: list[Any]) -> Any:
+    def __call__(self, args: Sequence[Any]) -> Any:
         key = tuple(map(id, self._pick_parameters(args)))
         if self._geared:
             key += tuple(args[place].shape[axis] for place, axis in self._geared.values())
@@ -99,7 +109,7 @@ class CompiledGraph:
         return variant.run(args)
 
     def _add_variant(self, key: tuple[int, ...], args: Sequence[Any]) -> _Variant:
-        with self._lock:
+        with self._lock, no_full_collections():
             buffers = self._buffers
             if (old := self._variants.get(key)) is not None:
                 states = zip(old.frozen_buffers, old.states, _states(old.pick(args)))
@@ -129,7 +139,7 @@ class CompiledGraph:
                 reasons |= found
         self._report(reasons)
         if self._settings.dump:
-            self._settings.dump(self._module, list(sources.values()))
+            dump(*self._settings.dump, self._module, list(sources.values()))
         graph, values = fx.Graph(), dict[fx.Node, fx.Node]()
         arguments = graph.placeholder("arguments")
         for step in steps:
@@ -149,9 +159,8 @@ class CompiledGraph:
         return fx.GraphModule(self._module, graph).forward  # type: ignore[no-any-return]
 
     def _model(self, source: SegmentSource) -> ge.Model:
-        model = ge.compile(source, **self._settings.compile_options)
-        threads = self._settings.threads or min(torch.get_num_threads(), model.threads)
-        return model if threads == model.threads else ge.load(memoryview(model._native), threads)
+        threads = min(torch.get_num_threads(), available_cpus())
+        return ge.compile(source, **{"threads": threads, **self._settings.compile_options})
 
     def _report(self, reasons: Mapping[fx.Node, str]) -> None:
         if reasons and self._settings.strict:

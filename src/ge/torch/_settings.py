@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from torch import fx
-
-from ge import _options
 from gecore.errors import GeError
-from gecore.frontends.torch.segments import SegmentSource
 
 # These go to `ge.compile` as they are.
-_PASSED_ON = ("cache", "debug", "precision", "reuse_memory", "streams", "target")
-_OWN = ("freeze", "strict", "threads")
+_PASSED_ON = ("cache", "debug", "precision", "reuse_memory", "streams", "target", "threads")
+_OWN = ("freeze", "strict")
 
 
 @dataclass(frozen=True)
 class Settings:
     freeze: bool = False
     strict: bool = False
-    threads: int | None = None  # None: as many as PyTorch uses
     compile_options: Mapping[str, Any] = field(default_factory=dict)
     decompositions: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)  # the user's own
     gears_go_together: bool = True  # whether the nth size of one axis comes only with the nth of the others
     run_eagerly: bool = False
-    dump: Callable[[fx.GraphModule, Sequence[SegmentSource]], None] | None = None
+    dump: tuple[Path, str] | None = None  # a folder, and the kind of file
 
     def with_options(self, options: object) -> Settings:
         """These settings, and on top of them the `options` of `torch.compile`."""
@@ -38,13 +34,11 @@ class Settings:
             if name not in known:
                 close = "".join(f" Did you mean '{each}'?" for each in difflib.get_close_matches(str(name), known, 1))
                 raise GeError(f"the ge backend has no option {name!r}.{close} Its options are {', '.join(known)}")
-        threads = options.get("threads", self.threads)
-        if threads is not None and (type(threads) is not int or threads < 1):
-            raise GeError(f"threads must be None or a whole number from 1, not {threads!r}")
+            if name in _OWN and options[name] not in (False, True):
+                raise GeError(f"{name} must be True or False, not {options[name]!r}")
         return replace(
             self,
-            freeze=_options.read_switch("freeze", options.get("freeze", self.freeze)),
-            strict=_options.read_switch("strict", options.get("strict", self.strict)),
-            threads=threads,
+            freeze=bool(options.get("freeze", self.freeze)),
+            strict=bool(options.get("strict", self.strict)),
             compile_options={**self.compile_options, **{name: options[name] for name in _PASSED_ON if name in options}},
         )

@@ -10,11 +10,15 @@ from typing import Any
 import torch
 
 from ge.torch._backend import get_npu_backend
-from ge.torch._gears import GearError
+from gecore.errors import GeError
 from gecore.frontends.gears import FEWEST_GEARS, MOST_GEARS
 from gecore.frontends.input_shapes import as_list, is_integer
 
 __all__ = ["cache_compile", "set_dim_gears"]
+
+
+class GearError(GeError, AssertionError):
+    """TorchAir asserts where we raise GeError."""
 
 
 def set_dim_gears(t: torch.Tensor, dim_gears: Mapping[int, Sequence[int]]) -> None:

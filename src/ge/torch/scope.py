@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 import torch.fx.traceback
 
-from gecore.frontends.torch.translation import STREAM_ANNOTATION
+from gecore.frontends.torch import STREAM_ANNOTATION
 
 __all__ = ["npu_stream_switch", "npu_wait_tensor"]
 

@@ -1,1 +1,4 @@
-"""The PyTorch front end: from FX graphs of ATen operators to typed graphs. Only `registry` and `archives` work without torch."""
+"""The PyTorch front end: from FX graphs of ATen operators to typed graphs."""
+
+# The key of `torch.fx.traceback.annotate` under which a node's stream is named.
+STREAM_ANNOTATION = "_user_stream_label"

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import _decomp
+from torch._subclasses.fake_tensor import is_fake
 
 import gecore.frontends.torch.converters  # noqa: F401  (registers them)
 from gecore.frontends.torch.registry import converter_for
@@ -55,6 +58,27 @@ def _normal(centre: Any, deviation: Any = 1.0, *, generator: None = None) -> tor
     return _ATEN.normal_functional(torch.empty_like(centre + deviation)) * deviation + centre
 
 
+def _multinomial(weights: torch.Tensor, count: int, replacement: bool = False, *, generator: None = None) -> Any:
+    """The winners of a race with exponential times, as in eager mode."""
+    if replacement and count != 1:
+        return NotImplemented
+    totals = weights.sum(-1)
+    is_valid = (weights >= 0).all() & (totals > 0).all() & totals.isfinite().all()
+    _ATEN._assert_async.msg(is_valid, "the probabilities must be finite, not negative, and not all zero")
+    return (weights / _ATEN.exponential(weights)).topk(count).indices
+
+
+def _index_reduce(
+    x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, how: str, **options: bool
+) -> Any:
+    lined_up = index.long().reshape([-1 if axis == dim % x.dim() else 1 for axis in range(x.dim())])
+    return x.scatter_reduce(dim, lined_up.expand_as(source), source, how, **options)
+
+
+def _put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool = False) -> torch.Tensor:
+    return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).view(x.shape)
+
+
 def _for_each(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[torch.Tensor]:
     count = max(len(arg) for arg in args if isinstance(arg, list | tuple))
     columns = [arg if isinstance(arg, list | tuple) or getattr(arg, "ndim", 0) == 1 else [arg] * count for arg in args]
@@ -65,7 +89,12 @@ def _for_each(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[t
 def _known() -> Decompositions:
     table: Decompositions = _decomp._core_aten_decompositions_post_autograd()
     table |= _decomp.get_decompositions([getattr(_ATEN, name) for name in _FURTHER.split()])
-    table[_ATEN.native_dropout.default] = _dropout
+    table |= {
+        _ATEN.index_reduce.default: _index_reduce,
+        _ATEN.multinomial.default: _multinomial,
+        _ATEN.native_dropout.default: _dropout,
+        _ATEN.put.default: _put,
+    }
     table |= dict.fromkeys([_ATEN.normal.Tensor_Tensor, _ATEN.normal.Tensor_float, _ATEN.normal.float_Tensor], _normal)
     for name in _FOREACH.split():
         packet, function = getattr(_ATEN, f"_foreach_{name}"), _PER_TENSOR.get(name) or getattr(torch, name)
@@ -84,3 +113,24 @@ def export_decompositions() -> Decompositions:
     """For exported programs, in which a composite operator with a converter of its own stays whole."""
     composites = torch.export.default_decompositions().materialize()
     return {op: function for op, function in (composites | _known()).items() if converter_for(op) is None}
+
+
+def _recurrent_shapes(real: Callable[..., Any], x: torch.Tensor, first: Any, *options: Any) -> Any:
+    if not is_fake(x):
+        return real(x, first, *options)
+    states, ways = [first] if isinstance(first, torch.Tensor) else first, 1 + options[-2]
+    return x.new_empty((*x.shape[:2], ways * states[0].shape[-1])), *map(torch.empty_like, states)
+
+
+@contextlib.contextmanager
+def whole_recurrent_layers() -> Iterator[None]:
+    """PyTorch finds the shapes of a recurrent layer by unrolling it, which is slow and fixes the length."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    with contextlib.ExitStack() as patches:
+        for op in (_ATEN.lstm.input, _ATEN.gru.input, _ATEN.rnn_tanh.input, _ATEN.rnn_relu.input):
+            shapes = partial(_recurrent_shapes, op.py_kernels[key])
+            patches.callback(op._dispatch_cache.clear)
+            patches.enter_context(mock.patch.dict(op.py_kernels, {key: shapes}))
+            patches.enter_context(mock.patch.dict(_decomp.decomposition_table, {op: shapes}))
+            op._dispatch_cache.clear()
+        yield

@@ -20,9 +20,10 @@ from gecore.errors import GeError
 from gecore.frontends.built.variables import keep_inside
 from gecore.frontends.onnx.inputs import check_names
 from gecore.frontends.source import Source, SourceNode, TypedGraph
-from gecore.frontends.torch.decompositions import Decompositions, export_decompositions
+from gecore.frontends.torch.assumptions import Assumptions
+from gecore.frontends.torch.decompositions import Decompositions, export_decompositions, whole_recurrent_layers
 from gecore.frontends.torch.digest import digest_of
-from gecore.frontends.torch.partition import prepare
+from gecore.frontends.torch.partition import rebase_strided_views
 from gecore.frontends.torch.registry import converter_for, name_of
 from gecore.frontends.torch.sizes import range_of
 from gecore.frontends.torch.tensors import SCALARS, Complex, as_array, check_tensor, expression, type_of
@@ -63,14 +64,14 @@ def first_line(error: Exception) -> str:
 
 class ExportedSource(Source):
     def __init__(self, program: torch.export.ExportedProgram, further: Decompositions | None = None) -> None:
-        self._symbols = _symbols_of(program)
+        self._symbols, self._assumptions = _symbols_of(program), Assumptions(program)
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), whole_recurrent_layers():
                 warnings.simplefilter("ignore", FutureWarning)  # of PyTorch's own code
                 self.program = program.run_decompositions(export_decompositions() | (further or {}))
         except Exception as error:
             raise GeError(f"PyTorch cannot decompose the exported program: {first_line(error)}") from error
-        prepare(self.program.graph)
+        rebase_strided_views(self.program.graph)
         placeholders = self.program.graph.find_nodes(op="placeholder")
         self._specs = dict(zip(placeholders, self.program.graph_signature.input_specs, strict=True))
         self._inputs = {
@@ -108,6 +109,8 @@ class ExportedSource(Source):
         initial = {name: as_array(self._stored(name)) for name in changed}
         with Builder(graph).active():
             self._add_inputs(translator, shapes, constants, initial)
+            given = [node for node, spec in self._specs.items() if spec.kind is InputKind.USER_INPUT]
+            self._assumptions.require([translator.values[node] for node in given])
             translator.run(computing_nodes(self.program.graph))
 
             def value_of(result: Any) -> Value:

@@ -22,7 +22,6 @@ from torch import fx
 from gecore.frontends.torch.tensors import expression, is_dense, memory_order
 from gecore.frontends.torch.translation import is_scalar_arithmetic, meta_of
 
-_ATEN = torch.ops.aten
 # These draw random numbers and read no data: a tensor among their arguments gives only a shape and a type.
 _DRAWS = frozenset(
     """
@@ -59,20 +58,17 @@ def _root(node: fx.Node) -> fx.Node:
     return node
 
 
-def prepare(graph: fx.Graph) -> None:
-    """Cut the dependencies that are none, in place."""
+def detach_draws(graph: fx.Graph) -> None:
+    """A draw that waited for the tensor whose shape it takes would cut a segment in two. It gets a blank one."""
     sizes: dict[Any, fx.Node] = {}
     for node in list(graph.nodes):
         if isinstance(meta := meta_of(node), torch.SymInt):
             sizes.setdefault(expression(meta), node)
         elif is_draw(node) and node.args and isinstance(like := node.args[0], fx.Node):
             _draw_into_blank(node, like, sizes)
-        elif node.target is _ATEN.as_strided.default:
-            _read_whole_storage(node)
 
 
 def _draw_into_blank(node: fx.Node, like: fx.Node, sizes: Mapping[Any, fx.Node]) -> None:
-    """A draw that waited for the tensor whose shape it takes would cut a segment in two."""
     meta = meta_of(like)
     if not isinstance(meta, torch.Tensor) or not is_dense(meta):
         return
@@ -85,13 +81,14 @@ def _draw_into_blank(node: fx.Node, like: fx.Node, sizes: Mapping[Any, fx.Node])
         node.update_arg(0, blank)
 
 
-def _read_whole_storage(node: fx.Node) -> None:
+def rebase_strided_views(graph: fx.Graph) -> None:
     """`as_strided` of a view reads the storage of its base, which the view's own elements may not cover."""
-    source, shape, strides, *offset = node.args
-    root, start = _root(source), expression(meta_of(node).storage_offset())
-    if start.is_Integer and not node.kwargs and meta_of(root).dtype == meta_of(source).dtype:
-        keeps_offset = not any(each is not None for each in offset) and root is source
-        node.args = (root, shape, strides, None if keeps_offset else int(start))
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
+        source, root, start = node.args[0], _root(node), expression(meta_of(node).storage_offset())
+        if root is not source and start.is_Integer and not node.kwargs and meta_of(root).dtype == meta_of(node).dtype:
+            is_relative = len(node.args) < 4 or node.args[3] is None
+            if not (is_relative and root.op == "placeholder"):  # whose own offset may differ from call to call
+                node.args = (root, *node.args[1:3], int(start))
 
 
 def stays_outside(node: fx.Node) -> bool:

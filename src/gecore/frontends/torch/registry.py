@@ -42,7 +42,8 @@ class Converter:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.parameters = frozenset(inspect.signature(function).parameters)
+        formals = inspect.signature(function).parameters.values()
+        self.parameters = frozenset(formal.name for formal in formals if formal.kind is formal.KEYWORD_ONLY)
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         wanted = {name: item for name, item in kwargs.items() if name in self.parameters or name not in _PLACEMENT}

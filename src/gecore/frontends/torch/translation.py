@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 import gecore.frontends.torch.converters  # noqa: F401  (registers them)
 from gecore.errors import GeError
+from gecore.frontends.torch import STREAM_ANNOTATION
 from gecore.frontends.torch.converters.operands import Scalar, as_tensor
 from gecore.frontends.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, Converter, converter_for, name_of
 from gecore.frontends.torch.sizes import Sizes
@@ -26,9 +27,6 @@ from gecore.ir.types import TensorType
 from gecore.ops.arrays import cast, conform
 from gecore.ops.declaration import at_node, builder
 from gecore.ops.known import dims_of
-
-# The key of `torch.fx.traceback.annotate` under which a node's stream is named.
-STREAM_ANNOTATION = "_user_stream_label"
 
 
 class Unconvertible(GeError):
@@ -125,6 +123,8 @@ class Translator:
                     reasons[node] = "it holds " + ", ".join({describe(*each): 0 for each in error.reasons.items()})
                 except GeError as error:
                     reasons[node] = str(error)
+                except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                    reasons[node] = f"its converter fails on these arguments with {error!r}"
                 if node in reasons:  # go on, to find them all
                     self.values[node] = pytree.tree_map(self._stand_in, meta_of(node))
         if reasons:

@@ -9,7 +9,15 @@ from typing import Any
 
 import torch
 
-from gecore.frontends.torch.converters.operands import Scalar, as_tensor, pointwise, scaled, spread_over, static_number
+from gecore.frontends.torch.converters.operands import (
+    Scalar,
+    as_operand,
+    as_tensor,
+    pointwise,
+    scaled,
+    spread_over,
+    static_number,
+)
 from gecore.frontends.torch.registry import aten, converts
 from gecore.frontends.torch.tensors import element_type, type_of
 from gecore.ir.dtypes import DType
@@ -241,3 +249,13 @@ def _leaky_relu(x: Value, slope: Scalar) -> Value:
 def _elu(x: Value, *factors: Scalar) -> Value:
     alpha, scale, input_scale = (static_number(factor, "each factor") for factor in factors)
     return activations.Elu(x, alpha=alpha, scale=scale, input_scale=input_scale)
+
+
+@converts("prims.fma")
+def _fused_multiply_add(a: Scalar, b: Scalar, c: Scalar, *, dtype: DType) -> Value:
+    return as_operand(a, dtype) * as_operand(b, dtype) + as_operand(c, dtype)
+
+
+@pointwise("angle")
+def _angle(x: Value) -> Value:
+    return p.select(is_nan(x), x, cast(x < 0, x.dtype) * math.pi)

@@ -26,6 +26,7 @@ from gecore.ops.arrays import (
     pick,
     places,
     reduce,
+    refuse,
     reshape,
     slice_axis,
     take,
@@ -248,3 +249,39 @@ def _embedding_bag(
     ]
     per_bag = [slice_axis(x, 0, 0, length) for x, length in zip((flattened(sizes), sources), lengths)]
     return [slice_axis(result, 0, 0, count), bag, *per_bag]
+
+
+@aten("_embedding_bag_backward")
+def _embedding_bag_backward(
+    gradient: Value,
+    indices: Value,
+    offsets: Value,
+    bag_of_index: Value,
+    sizes: Value,
+    sources: Value,
+    rows: Dim,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    weights: Value | None,
+    padding_index: int,
+) -> Value:
+    refuse("leave them off", scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+    gradient, sizes = widened(gradient), with_axes(slice_axis(sizes, 0, 0, gradient.shape[0]), [1])
+    zeros = full((rows, gradient.shape[1]), 0, gradient.dtype)
+    if mode == 2:
+        return p.scatter(zeros, p.select(sizes > 0, gradient, 0), [as_indices(sources)], axes=[0], reducer="add")
+    gradient = gradient / cast(p.maximum(sizes, 1), gradient.dtype) if mode == 1 else gradient
+    shares = take(pad_axis(gradient, 0, 0, 1), runs_of(offsets, indices.shape[0]), 0)  # some may lie past the last bag
+    shares = shares if weights is None else shares * with_axes(widened(weights), [1])
+    targets = with_axes(as_indices(indices), [1])
+    return p.scatter(zeros, p.select(p.eq(targets, padding_index), 0, shares), [targets], axes=[0], reducer="add")
+
+
+@aten("_embedding_bag_per_sample_weights_backward")
+def _bag_weights_backward(
+    gradient: Value, table: Value, indices: Value, offsets: Value, bag_of_index: Value, mode: int, padding_index: int
+) -> Value:
+    shares = take(pad_axis(widened(gradient), 0, 0, 1), runs_of(offsets, indices.shape[0]), 0)
+    sums = flattened(reduce(shares * widened(take(table, indices, 0)), "add", [1]))
+    return p.select(p.eq(indices, padding_index), 0, sums)

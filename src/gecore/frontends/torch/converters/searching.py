@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from gecore.frontends.torch.converters.indexing import nonzero
 from gecore.frontends.torch.converters.operands import Scalar, as_tensor, at_least_vector, axis_in
 from gecore.frontends.torch.registry import aten
 from gecore.frontends.torch.tensors import TORCH_DTYPES, element_type
@@ -15,8 +16,21 @@ from gecore.ir.graph import Value
 from gecore.ir.symbolic import Dim, bounds
 from gecore.ops import primitives as p
 from gecore.ops.arithmetic import is_nan
-from gecore.ops.arrays import cast, flattened, full, pad_axis, places, reduce, reshape, slice_axis, without_axes
-from gecore.ops.searching import distinct, place_of_extreme
+from gecore.ops.arrays import (
+    cast,
+    clamp,
+    flattened,
+    full,
+    pad_axis,
+    places,
+    reduce,
+    reshape,
+    slice_axis,
+    take,
+    widened,
+    without_axes,
+)
+from gecore.ops.searching import distinct, place_of_extreme, true_places
 
 
 def _along_axis(x: Value, dim: int, keep: bool, find: Callable[[Value, int], Value]) -> tuple[Value, Value]:
@@ -128,3 +142,34 @@ def _unique_elements(x: Value, in_order: bool, with_inverse: bool, with_counts: 
 @aten("unique_dim")
 def _unique_slices(x: Value, dim: int, in_order: bool, with_inverse: bool, with_counts: bool) -> list[Value]:
     return _unique(x, axis_in(x, dim), [x.shape[dim]], True, True)
+
+
+@aten("unique_consecutive")
+def _unique_consecutive(x: Value, with_inverse: bool, with_counts: bool, dim: int | None) -> list[Value]:
+    lines, axis = (flattened(x), 0) if dim is None else (x, axis_in(x, dim))
+    length, others = lines.shape[axis], [other for other in range(lines.rank) if other != axis]
+    same = reduce(p.eq(lines, slice_axis(pad_axis(lines, axis, 1, 0), axis, 0, length)), "min", others)
+    is_first = ~flattened(same) | p.eq(p.iota(size=length), 0)
+    starts, which = true_places(is_first), p.scan(cast(is_first, DType.I64), reducer="add", axis=0) - 1
+    counts = slice_axis(p.pad(starts, p.scalar(length, DType.I64), widths=[(0, 1)]), 0, 1, starts.shape[0]) - starts
+    nothing = full([0], 0, DType.I64)
+    if dim is None:
+        which, counts = reshape(which, x.shape) if with_inverse else nothing, counts if with_counts else nothing
+    return [take(lines, starts, axis), which, counts]
+
+
+@aten("nonzero_static")
+def _nonzero_static(x: Value, *, size: Dim, fill_value: int) -> Value:
+    return slice_axis(pad_axis(nonzero(x), 0, 0, size, fill_value), 0, 0, size)
+
+
+@aten("histc")
+def _histc(x: Value, bins: int, lowest: float, highest: float) -> Value:
+    x = flattened(widened(x))
+    lo, hi = as_tensor(lowest, x.dtype), as_tensor(highest, x.dtype)
+    if lowest == highest:
+        lo, hi = reduce(x, "min", [0]), reduce(x, "max", [0])
+        lo, hi = p.select(p.eq(lo, hi), lo - 1, lo), p.select(p.eq(lo, hi), hi + 1, hi)
+    found = clamp(cast((x - lo) * bins / (hi - lo), DType.I64), 0, bins - 1)
+    counted = cast((x >= lo) & (x <= hi), DType.I64)
+    return p.scatter(full([bins], 0, DType.I64), counted, [found], axes=[0], reducer="add")
