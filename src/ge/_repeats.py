@@ -37,7 +37,8 @@ class Request:
     @classmethod
     def of(cls, source: object, arguments: Mapping[str, object]) -> Request | None:
         """None unless the source is a file or bytes, and the other arguments are plain data."""
-        if _extensions.may_take_part():  # only the compiler can tell what users' passes and operators do
+        # Only the compiler can tell what users' passes and operators do, or dump its graphs.
+        if _extensions.may_take_part() or os.environ.get("DUMP_GE_GRAPH"):
             return None
         path, started = None, time.time_ns()
         try:

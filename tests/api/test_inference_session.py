@@ -92,6 +92,29 @@ def test_what_compiled_code_cannot_take_works_too(model, feeds):
         assert_same(ours.run(None, each), theirs.run(None, each))
 
 
+def test_a_classifier_gives_a_dict_for_each_row():
+    model = model_of("(float[n, 3] x) => (int64[n] label) { p = Softmax(x) label = ArgMax<axis = 1, keepdims = 0>(p) }")
+    helper, kind = onnx.helper, onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    model.graph.node.append(
+        helper.make_node("ZipMap", ["p"], ["odds"], domain="ai.onnx.ml", classlabels_strings=[*"abc"])
+    )
+    kind = helper.make_sequence_type_proto(helper.make_map_type_proto(onnx.TensorProto.STRING, kind))
+    model.graph.output.append(helper.make_value_info("odds", kind))
+    for _ in range(2):  # the second time from the cache
+        ours, theirs = both(model)
+        assert described(ours.get_outputs()) == described(theirs.get_outputs())
+        [rows], [expected] = (session.run(["odds"], {"x": floats(2, 3)}) for session in (ours, theirs))
+        assert rows == [pytest.approx(row) for row in expected]
+
+
+def test_the_file_is_not_needed_afterwards(tmp_path):
+    onnx.save(reduction(), path := tmp_path / "sum.onnx")
+    session = ge.InferenceSession(path)
+    path.unlink()
+    assert_same(session.run(None, {"x": floats(2, 3), "axes": [1]}), [floats(2, 3).sum(1)])
+
+
 def test_options_are_honoured(tmp_path):
     onnx.save(dense(), path := tmp_path / "dense.onnx", save_as_external_data=True)
     options = ge.SessionOptions()

@@ -40,7 +40,9 @@ def path(tmp_path):
 
 def test_a_repeat_imports_no_compiler(path):
     ge.compile(path, "x:1~8,64")
-    script = "import ge, sys; print(ge.compile(sys.argv[1], 'x:1~8,64', threads=3).threads, *sys.modules)"
+    ge.InferenceSession(path)
+    script = "import ge, sys; assert ge.InferenceSession(sys.argv[1]).get_inputs()[0].shape == ['batch', 64]; "
+    script += "print(ge.compile(sys.argv[1], 'x:1~8,64', threads=3).threads, *sys.modules)"
     threads, *modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
     assert threads == "3" and not {"llvmlite", "onnx", "google.protobuf", "gecore.ir"} & set(modules)
 

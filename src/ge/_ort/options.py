@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -93,17 +94,13 @@ class SessionOptions(_Logged):
         return self._entry(key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        self._sizes_by_name[name] = size
+        self._sizes_by_name[name] = operator.index(size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        self._sizes_by_denotation[denotation.lower()] = size
+        self._sizes_by_denotation[denotation.lower()] = operator.index(size)
 
     def register_custom_ops_library(self, path: str) -> None:
         raise GeError(f"cannot use {path}: a library of custom operators runs only inside ONNX Runtime")
-
-    def fixed_size(self, name: str, denotation: str) -> int | None:
-        """What an open dimension has been overridden with."""
-        return self._sizes_by_name.get(name, self._sizes_by_denotation.get(denotation.lower()))
 
     def for_compiling(self) -> dict[str, Any]:
         """The keywords of `ge.compile` that these options amount to."""

@@ -53,7 +53,10 @@ class InferenceSession:
             ports = self.model.inputs, self.model.outputs, self.model.optional_inputs
             self._description = Description(*(list(map(description.of_spec, specs)) for specs in ports))
         else:
-            self._compile()
+            self._description = description.describe(self._source, options)
+            self.model = self._compile() if self._description.is_plain else None
+        if self.model is None:
+            self._prepare_for_later()
 
         self._places = {output.name: place for place, output in enumerate(self._description.outputs)}
         taken = [*self.model.inputs, *self.model.optional_inputs] if self.model else []
@@ -67,30 +70,34 @@ class InferenceSession:
             else:
                 self.model.save(options.optimized_model_filepath)
 
-    def _compile(self) -> None:
-        from ge._sources import check_source
-        from gecore.frontends.onnx import read_model
-        from gecore.ops.declaration import NeedsConstant
-
-        proto = read_model(check_source(self._source)).proto
-        known = self._description = description.of_proto(proto, self._options)
-        declared = description.of_proto(proto, SessionOptions()).inputs
-        shapes = {x.name: x.shape for x, before in zip(known.inputs, declared) if x != before}
-        ranked = {x.name for x in proto.graph.input if x.type.tensor_type.HasField("shape")}
-        del proto  # the compiler holds its own
-        is_plain = all(y.type.startswith("tensor") for y in known.outputs) and all(
-            x.name in ranked for x in known.inputs
-        )
+    def _compile(self) -> ge.Model | None:
+        known = self._description
+        shapes = {x.name: x.shape for x in known.inputs if x.name in known.resized}
+        tensors = [known.maps[y.name][0] if y.name in known.maps else y.name for y in known.outputs]
         try:
-            self.model = ge.compile(self._source, shapes or None, **self._options.for_compiling()) if is_plain else None
-        except NeedsConstant:
-            self.model = None
-        if self.model is None:
-            _ = self._prepared  # refuses now what it can
-            return
+            model = ge.compile(
+                self._source, shapes or None, outputs=tensors if known.maps else None, **self._options.for_compiling()
+            )
+        except GeError as error:
+            from gecore.ops.declaration import NeedsConstant
+
+            if isinstance(error, NeedsConstant):
+                return None
+            raise
         names = {size for x in known.inputs for size in x.shape}
-        for output, spec in zip(known.outputs, self.model.outputs):
-            description.refine(output, spec, names)
+        for output, spec in zip(known.outputs, model.outputs):
+            if output.name not in known.maps:
+                description.refine(output, spec, names)
+        return model
+
+    def _prepare_for_later(self) -> None:
+        """Refuses now what can be refused, and reads the file while it is sure to be there."""
+        from gecore.frontends.onnx import read_model
+        from gecore.frontends.onnx.digest import external_files
+
+        if not external_files(model := read_model(self._source, in_place=False)):
+            self._source = model.proto
+        _ = self._prepared
 
     @cached_property
     def _prepared(self) -> PreparedModel:
@@ -108,7 +115,10 @@ class InferenceSession:
                 raise GeError("the run was stopped, since `terminate` is set in its options")
         places = self._places_of(output_names) if output_names else None
         if self.model is not None and (not self._compiled_in or self._compiled_in.isdisjoint(input_feed)):
-            results = self.model.run(input_feed)
+            results: list[Any] = self.model.run(input_feed)
+            for name, (_, keys) in self._description.maps.items():
+                rows = np.atleast_2d(results[self._places[name]]).tolist()
+                results[self._places[name]] = [dict(zip(keys, row)) for row in rows]
         else:
             absent = {x.name: None for x in self._description.inputs if x.type.startswith("optional")}
             results = list(self._prepared.run(absent | dict(input_feed)))
