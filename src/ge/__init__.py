@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import onnx
 
     from ge import allocator as allocator
+    from ge import batch as batch
     from ge import custom_op as custom_op
     from ge import distributed as distributed
     from ge import error as error
@@ -51,6 +52,7 @@ __version__ = "0.1.0"
 __all__ = ["GeError", "Model", "Summary", "TensorSpec", "__version__", "compile", "load"]
 _SUBMODULES = (
     "allocator",
+    "batch",
     "custom_op",
     "distributed",
     "error",

@@ -68,6 +68,13 @@ class HostCall:
     options: str  # the keyword arguments, as JSON
     dtypes: Sequence[str]  # of the results
 
+    def __post_init__(self) -> None:
+        """A record that comes from a file may hold anything."""
+        if not isinstance(self.function, str) or not isinstance(json.loads(self.options), dict):
+            raise TypeError("a host call needs the name of a function, and its options by name")
+        for name in self.dtypes:
+            np.dtype(name)
+
     def bound(self) -> HostFunction:
         """The function, with the options given to it."""
         try:
@@ -124,9 +131,7 @@ class HostCalls:
         try:
             self._calls = [HostCall(**record) for record in records]
             self._functions = [call.bound() if call.function in _registered else None for call in self._calls]
-            for call in self._calls:
-                dict(**json.loads(call.options)), list(map(np.dtype, call.dtypes)), call.function.partition(":")
-        except (TypeError, ValueError, AttributeError, RecursionError):
+        except (TypeError, ValueError, RecursionError):
             raise GeError("the model is damaged: its list of host operators is malformed. Compile it again") from None
 
     def find_functions(self) -> None:
