@@ -11,6 +11,7 @@ Importing this package, loading a model and running it leave the compiler, LLVM 
 from __future__ import annotations
 
 import importlib
+import os
 import warnings
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,6 @@ from gecore.runtime.model import Model, Summary, load
 from gecore.runtime.model import thread_count as _thread_count
 
 if TYPE_CHECKING:
-    import os
     from collections.abc import Mapping, Sequence
     from typing import SupportsIndex
 
@@ -42,7 +42,11 @@ if TYPE_CHECKING:
     from ge import torch as torch
     from ge import utils as utils
     from ge._inspection import Profile as Profile
+    from ge._inspection import Verification as Verification
+    from ge._inspection import dump as dump
     from ge._inspection import profile as profile
+    from ge._inspection import report as report
+    from ge._inspection import verify as verify
     from ge._ort import *  # noqa: F403
     from gecore.passes import DebugOptions as DebugOptions
 
@@ -84,7 +88,7 @@ _ONNX_RUNTIME = (
     "get_device",
     "set_default_logger_severity",
 )
-_INSPECTION = ("Profile", "profile")
+_INSPECTION = ("Profile", "Verification", "dump", "profile", "report", "verify")
 
 
 def compile(
@@ -137,7 +141,8 @@ def compile(
     from ge._repeats import Request
 
     _thread_count(threads)
-    request = Request.of(source, arguments) if cache is True else None
+    dumping = os.environ.get("DUMP_GE_GRAPH", "").strip() not in ("", "0")
+    request = Request.of(source, arguments) if cache is True and not dumping else None
     if request and (model := request.recall(threads)):
         return _with_warnings(model) if precision else model
 
@@ -145,6 +150,8 @@ def compile(
     from gecore.frontends.gears import gear_labels, shapes_of_gears
     from gecore.frontends.input_shapes import read_input_shapes
 
+    if dumping:
+        debug = _options.with_dumps(_options.read_debug(debug))
     options = _options.Options(
         gears=shapes_of_gears(read_input_shapes(input_shape), dynamic_dims, dynamic_batch_size, dynamic_image_size),
         targets=_options.read_targets(target),

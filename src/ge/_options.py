@@ -133,9 +133,9 @@ def read_debug(debug: object) -> DebugOptions | None:
     return debug
 
 
-def with_dumps(debug: DebugOptions) -> DebugOptions:
+def with_dumps(given: DebugOptions | None) -> DebugOptions:
     """The options, and what the environment variable DUMP_GE_GRAPH asks for."""
-    level = os.environ.get("DUMP_GE_GRAPH", "").strip()
+    debug, level = given or DebugOptions(), os.environ.get("DUMP_GE_GRAPH", "").strip()
     if level in ("", "0"):
         return debug
     if level not in ("1", "2", "3"):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import ge
-from ge.cli import batch, commands, config
+from ge.cli import batch, commands, config, inspecting
 
 _SHAPE_FLAGS = ("--input-shape", "--input_shape")
 
@@ -61,9 +61,28 @@ def _parser() -> argparse.ArgumentParser:
     bench = add_command("bench", commands.bench, "time a model, on random inputs if none are given")
     bench.add_argument("--seconds", type=_duration, default=2.0, help="how long to keep running (default: 2)")
     bench.add_argument("--json", action="store_true", help="print JSON")
+    bench.add_argument("--compare", action="store_true", help="race ONNX Runtime and OpenVINO, if installed")
     _add_run_options(bench)
 
-    profile = add_command("profile", commands.profile, "time each kernel, and hold it against this machine's limits")
+    _add_inspecting_commands(add_command)
+    batch.add_options(add_command("batch", commands.batch, "run a model over the rows of a table"), _whole_number(1))
+    purpose = "print the flags for a C or C++ program"
+    config.add_options(
+        subparsers.add_parser("config", help=purpose, description=f"P{purpose[1:]}.", allow_abbrev=False)
+    )
+    return parser
+
+
+def _add_inspecting_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
+    verify = add_command("verify", inspecting.verify, "compare a model with the reference, and trace any difference")
+    verify.add_argument("--source", metavar="FILE", help="for an .om: what it was compiled from, with these options")
+    verify.add_argument("--tolerance", type=_tolerance, metavar="ERROR", help="default: by the model's types")
+    where = "for a small graph that shows a difference (default: ge-difference)"
+    verify.add_argument("-o", "--output", metavar="FOLDER", default="ge-difference", help=where)
+    verify.add_argument("--json", action="store_true", help="print JSON")
+    _add_run_options(verify)
+
+    profile = add_command("profile", inspecting.profile, "time each kernel, and hold it against this machine's limits")
     profile.add_argument("--seconds", type=_duration, default=1.0, help="how long to keep running (default: 1)")
     profile.add_argument("--top", type=_whole_number(0), default=30, metavar="N", help="rows to show, or 0 for all")
     profile.add_argument("--group", action="store_true", help="one row for all kernels that do the same work")
@@ -71,12 +90,20 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--json", action="store_true", help="print JSON, with all kernels")
     _add_run_options(profile)
 
-    batch.add_options(add_command("batch", commands.batch, "run a model over the rows of a table"), _whole_number(1))
-    purpose = "print the flags for a C or C++ program"
-    config.add_options(
-        subparsers.add_parser("config", help=purpose, description=f"P{purpose[1:]}.", allow_abbrev=False)
-    )
-    return parser
+    report = add_command("report", inspecting.report, "write one page with the graphs, profile, arena and passes")
+    report.add_argument("-o", "--output", metavar="PAGE.html", default="report.html", help="default: report.html")
+    report.add_argument("--seconds", type=_duration, default=1.0, help="how long to keep running (default: 1)")
+    report.add_argument("--no-run", action="store_true", help="leave out the profile and the timeline")
+    _add_run_options(report)
+
+    dump = add_command("dump", inspecting.dump, "write graphs, kernels or tensors; by default all graphs and kernels")
+    dump.add_argument("-o", "--output", metavar="FOLDER", required=True, help="where to write")
+    dump.add_argument("--graphs", action="store_true", help="the graph after each stage, as text and as ONNX")
+    code = "LLVM IR and assembly of the kernels of these numbers or source nodes; of all, if none follows"
+    dump.add_argument("--kernels", action="extend", nargs="*", metavar="NAME", help=code)
+    arrays = "tensors or nodes' results, as .npy; a name may hold * and ?"
+    dump.add_argument("--tensors", action="extend", nargs="+", metavar="NAME", help=arrays)
+    _add_run_options(dump)
 
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -124,10 +151,16 @@ def _whole_number(lowest: int) -> Callable[[str], int]:
     return whole_number
 
 
-def _duration(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number of seconds, but found {text!r}")
+def _number(meaning: str) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        try:
+            if 0 <= float(text) < math.inf:
+                return float(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected {meaning}, but found {text!r}")
+
+    return number
+
+
+_duration, _tolerance = _number("a number of seconds"), _number("a number from 0, such as 1e-3")

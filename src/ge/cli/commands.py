@@ -45,7 +45,7 @@ def inspect(arguments: Namespace) -> str:
 
 
 def bench(arguments: Namespace) -> str:
-    if getattr(arguments, "compare", False):
+    if arguments.compare:
         return inspecting.compare(arguments)
     model, feeds, is_random = model_and_inputs(arguments)
     first = _milliseconds(model, feeds)
@@ -75,6 +75,3 @@ def _milliseconds(model: ge.Model, feeds: Arrays) -> float:
     start = time.perf_counter()
     model.run(feeds)
     return (time.perf_counter() - start) * 1e3
-
-
-profile = inspecting.profile
