@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-random test-models bench-techniques test-conformance conformance-figures test-install soak fuzz-om bench-compile lint bench examples clean
+.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-techniques test-conformance conformance-figures test-install soak fuzz-om bench-compile lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -28,6 +28,12 @@ test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `ma
 
 test-models: $(VENV)/installed-bench ## Export many architectures and compare with ONNX Runtime; ARGS go to sweep_models.py
 	$(BIN)/python benchmarks/sweep_models.py $(ARGS)
+
+test-keras: $(VENV)/installed-tensorflow ## Compare full-size Keras models, frozen and saved, with TensorFlow; ARGS pick some
+	$(BIN)/python benchmarks/keras_models.py $(MODELS)/keras $(ARGS)
+
+bench-tensorflow: test-keras ## Race TensorFlow, with and without XLA, on Keras' image models; ARGS pick some
+	$(BIN)/python benchmarks/race_tensorflow.py $(MODELS)/keras $(ARGS)
 
 soak: $(VENV)/installed ## Make a million calls from eight threads, and a thousand loads; ARGS go to soak.py
 	$(BIN)/python benchmarks/soak.py $(ARGS)
