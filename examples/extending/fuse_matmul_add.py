@@ -12,10 +12,11 @@ from ge.passes import PassStage, PatternFusionPass, create_pattern, create_repla
 class FuseMatMulAdd(PatternFusionPass):
     def patterns(self):
         for product in (MatMul, MatMulV2, BatchMatMulV2):
-            builder = GraphBuilder(product.__name__)
-            a, b, c = builder.create_inputs(3)
-            y = product(a, b)
-            yield create_pattern(builder.build_and_reset([y + c])).capture_tensor(y)
+            for is_bias_first in (False, True):  # operands never commute, and exporters write both orders
+                builder = GraphBuilder(product.__name__)
+                a, b, c = builder.create_inputs(3)
+                y = product(a, b)
+                yield create_pattern(builder.build_and_reset([c + y if is_bias_first else y + c])).capture_tensor(y)
 
     def replacement(self, match_result):
         product = match_result.get_captured_tensor(0).node

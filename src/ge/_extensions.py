@@ -24,7 +24,7 @@ _initialised: set[str] = set()  # while a session or the offline builder is, the
 
 def may_take_part() -> bool:
     """Whether there may be any, as far as can be told without importing them."""
-    return any(map(_is_wanted, PLUGIN_SOURCES))
+    return "ge.targets" in sys.modules or any(map(_is_wanted, PLUGIN_SOURCES))
 
 
 def _is_wanted(package: str) -> bool:

@@ -14,8 +14,10 @@ from gecore.frontends.built.translation import translate
 from gecore.ir.text import parse, show
 from gecore.ops.expansion import expand
 from gecore.ops.inference import infer
+from gecore.ops.reference import interpret
 from gecore.passes import optimise
 from onnx_text import floats, graph_of, onnxruntime_session, proto_of
+from random_graphs import assert_same, random_case
 
 MODELS = {
     "layers": (
@@ -67,6 +69,14 @@ def test_an_onnx_model_comes_back_as_it_was(name):
     text, weights = MODELS[name]
     typed = graph_of(proto_of(text, 21, **weights))
     assert primitives(translate(through_air(typed)).graph) == primitives(typed)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_primitives_with_branches_and_loops_keep_their_results(seed):
+    graph, feeds = random_case(seed, symbolic=seed % 4 > 0, control_flow=seed % 2 > 0)
+    back = translate(through_air(graph)).graph
+    for feed in feeds:
+        assert_same(interpret(back, feed), interpret(graph, feed))
 
 
 def test_symbols_keep_their_ranges_in_attributes_and_requirements():

@@ -52,7 +52,7 @@ def names():
 def test_a_pass_written_for_ge_makes_gemm_of_an_onnx_model_through_atc(tmp_path):
     text = """(float[2, 5, 8] x) => (float[10, 3] y) {
         a = MatMul(x, w)
-        b = Add(a, c)
+        b = Add(c, a)
         flat = Reshape(b, shape)
         y = Gemm <transB = 1> (flat, v, d) }"""
     proto = proto_of(text, w=floats(8, 4), c=floats(4), shape=np.array([10, 4]), v=floats(3, 4), d=floats(3))

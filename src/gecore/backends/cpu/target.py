@@ -95,15 +95,25 @@ _EXTENSIONS: dict[str, dict[str, tuple[str, ...]]] = {
     _V4.name: {"vnni": ("avx512vnni",), "bf16": ("avx512bf16",), "amx": ("amx-tile", "amx-int8", "amx-bf16")},
     _AARCH64.name: {"dotprod": ("dotprod",), "bf16": ("bf16",)},
 }
+_ADDED: dict[str, Target] = {}
+
+
+def add_target(target: Target) -> None:
+    """Let `resolve_target` give a user's target by its name."""
+    if target.name in (*_LEVELS, "native", "cuda"):
+        raise GeError(f"the target {target.name} is built in: choose another name")
+    _ADDED[target.name] = target
 
 
 def resolve_target(name: str) -> Target:
     """The target of that name. "native" is the best level that this machine runs, with all its extensions."""
     if name == "native":
         return _native_target()
+    if name in _ADDED:
+        return _ADDED[name]
     level, *wanted = (part.strip() for part in name.split("+"))
     if level not in _LEVELS:
-        raise GeError(f"unknown CPU target {name!r}: choose one of {', '.join(['native', *_LEVELS])}")
+        raise GeError(f"unknown CPU target {name!r}: choose one of {', '.join(['native', *_LEVELS, *_ADDED])}")
     known = _EXTENSIONS[level]
     if unknown := [extension for extension in wanted if extension not in known]:
         raise GeError(f"the target {level} has no extension {unknown[0]!r}: it has {', '.join(known) or 'none'}")
