@@ -37,7 +37,9 @@ if TYPE_CHECKING:
     from ge import graph as graph
     from ge import onnx_backend as onnx_backend
     from ge import passes as passes
+    from ge import runtime as runtime
     from ge import session as session
+    from ge import targets as targets
     from ge import tensorflow as tensorflow
     from ge import torch as torch
     from ge import utils as utils
@@ -66,7 +68,9 @@ _SUBMODULES = (
     "offline_compile",
     "onnx_backend",
     "passes",
+    "runtime",
     "session",
+    "targets",
     "tensorflow",
     "torch",
     "utils",

@@ -58,8 +58,11 @@ class Watchdog:
         thread = threading.Thread(target=count, name="ge-pass-watchdog", daemon=True)
         thread.start()
         try:
-            return work()
+            try:
+                return work()
+            finally:
+                with lock:
+                    done.set()
         finally:
-            with lock:
-                done.set()
+            done.set()  # Overdue may have struck just before the line above
             thread.join()
