@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-techniques test-conformance conformance-figures test-install soak fuzz-om bench-compile lint bench examples clean
+.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-techniques test-conformance conformance-figures test-install soak fuzz-om fuzz-inputs bench-compile lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -40,6 +40,9 @@ soak: $(VENV)/installed ## Make a million calls from eight threads, and a thousa
 
 fuzz-om: $(VENV)/installed ## Fuzz the reader of .om files, which takes clang
 	$(BIN)/python tools/fuzz_om.py
+
+fuzz-inputs: $(VENV)/installed ## Run ONNX's node tests on hostile indices, sizes and floats
+	$(BIN)/python tools/fuzz_inputs.py
 
 bench-compile: $(VENV)/installed-test ## Measure how compile time grows up to 50,000 nodes; ARGS go to compile_scaling.py
 	$(BIN)/python benchmarks/compile_scaling.py $(ARGS)

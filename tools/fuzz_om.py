@@ -7,13 +7,13 @@ libraries (on Debian, `apt install clang libclang-rt-dev`). The corpus and any f
 import argparse
 import collections
 import dataclasses
-import faulthandler
 import io
 import os
 import pickle
 import random
 import resource
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -141,11 +141,11 @@ def fuzz_load(folder: Path, count: int, seed: int) -> collections.Counter[str]:
     for _ in range(count):
         path.unlink(missing_ok=True)
         path.write_bytes(mutated(chance.choice(files), chance))
-        faulthandler.dump_traceback_later(SECONDS_CAP, exit=True, file=sys.__stderr__)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_CAP)  # which ends the process
         try:
             outcomes[load_and_describe(path)] += 1
         finally:
-            faulthandler.cancel_dump_traceback_later()
+            signal.setitimer(signal.ITIMER_PROF, 0)
     return outcomes
 
 

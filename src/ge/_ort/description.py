@@ -113,7 +113,8 @@ def _of_proto(proto: onnx.ModelProto, options: SessionOptions) -> Description:
 
 
 def _keys(node: onnx.NodeProto) -> list[int | str]:
-    return [key for each in node.attribute for key in (*each.ints, *(s.decode(errors="replace") for s in each.strings))]
+    names: list[int | str] = [text.decode(errors="replace") for each in node.attribute for text in each.strings]
+    return names or [number for each in node.attribute for number in each.ints]
 
 
 def refine(declared: NodeArg, compiled: TensorSpec, names: set[int | str | None]) -> None:

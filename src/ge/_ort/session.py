@@ -45,13 +45,15 @@ class InferenceSession:
         ignored = [*options.without_effect(), *providers_without_effect(providers, provider_options)]
         options.report([*ignored, *(f"the keyword {name}" for name in kwargs)])
 
-        is_path = isinstance(path_or_bytes, str | os.PathLike)
-        self._source: Any = os.path.abspath(path_or_bytes) if is_path else path_or_bytes
+        self._source: Any = path_or_bytes
+        if is_path := isinstance(path_or_bytes, str | os.PathLike):
+            self._source = os.path.abspath(os.fsdecode(path_or_bytes))
         self.model: ge.Model | None = None
         if is_compiled(self._source) if is_path else isinstance(self._source, bytes) and self._source.startswith(MAGIC):
             self.model = ge.load(self._source, options.intra_op_num_threads or None)
             ports = self.model.inputs, self.model.outputs, self.model.optional_inputs
-            self._description = Description(*(list(map(description.of_spec, specs)) for specs in ports))
+            inputs, outputs, optional = (list(map(description.of_spec, specs)) for specs in ports)
+            self._description = Description(inputs, outputs, optional)
         else:
             self._description = description.describe(self._source, options)
             self.model = self._compile() if self._description.is_plain else None

@@ -150,4 +150,5 @@ def _array_at(name: str, address: int, element_type: npt.DTypeLike | int | None,
         return np.empty(shape, dtype)
     if not address or dtype.hasobject:
         raise GeError(f"'{name}' can be bound only to numbers, at an address other than 0")
-    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype).reshape(shape)
+    memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
