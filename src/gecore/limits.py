@@ -15,9 +15,17 @@ from gecore.errors import GeError
 MAX_NODES = 250_000  # of a model, with its subgraphs, and with each call of a function inlined
 PRIMITIVES_PER_NODE = 4  # so many times as many may be left once the operators are expanded
 MAX_NESTING = 32  # subgraphs and calls of functions inside one another
+MAX_RESHAPING_LOOPS = 6  # loops inside one another that each change the shape of their state
 MAX_RANK = 32  # of a tensor of the model. An operator's expansion may split each axis in two.
 MAX_ELEMENTS = 1 << 40  # of any tensor
 MAX_FILLED_BYTES = 1 << 28  # of a constant that a file describes but does not store, such as a sparse one
+
+# The primitives that one operator may expand to, and how many more for each input and each node of its subgraphs.
+MAX_EXPANSION, EXPANSION_PER_PART = 10_000, 200
+# Of the formula for an open size: quotients, minima and maxima inside one another, and its length when written out.
+MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH = 64, 1 << 17
+# What folding a graph's constants may cost, about in bytes touched, and how much more for each byte that they have.
+MAX_FOLDING, FOLDING_PER_BYTE = 1 << 28, 32
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -13,9 +13,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 
+from gecore import limits
+from gecore.errors import GeError
+
 # The largest value of a dimension that is left open. A finite limit lets `min(n, INT_MAX)`, which exporters
 # write for "to the end", simplify to `n`.
 DIM_LIMIT = 2**31 - 1
+
+_MOST_TERMS = 1 << 13
+_TOO_LONG = "the formula for an open size grows beyond the limit: fix more sizes with `input_shape`"
 
 
 class Atom:
@@ -64,11 +70,15 @@ class Symbol(Atom):
 class Compound(Atom):
     """`a // b`, `a % b`, `min(a, b)` or `max(a, b)`, where no simpler form is known."""
 
-    __slots__ = ("a", "b", "op")
+    __slots__ = ("a", "b", "depth", "op")
 
     def __init__(self, op: str, a: Dim, b: Dim) -> None:
         self.op, self.a, self.b = op, a, b
         self.key = f"~{op}({_key(a)},{_key(b)})"
+        inner = (atom for x in (a, b) for monomial in terms_of(x) for atom in monomial if isinstance(atom, Compound))
+        self.depth: int = 1 + max((atom.depth for atom in inner), default=0)
+        if self.depth > limits.MAX_FORMULA_DEPTH or len(self.key) > limits.MAX_FORMULA_LENGTH:
+            raise GeError(_TOO_LONG)
         self.symbols = symbols_of(a) | symbols_of(b)
         (a_lo, a_hi), (b_lo, b_hi) = bounds(a), bounds(b)
         if op == "//":
@@ -123,6 +133,8 @@ class Expr:
         return -self + other
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, Expr) and len(self.terms) * len(other.terms) > _MOST_TERMS:
+            raise GeError(_TOO_LONG)
         product: Terms = {}
         for right, right_factor in terms_of(other).items():
             for left, left_factor in self.terms.items():
@@ -407,12 +419,55 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
 
 def minimum(a: Dim, b: Dim) -> Dim:
     """The smaller of the two."""
-    return a if at_most(a, b) else b if at_most(b, a) else Compound("min", *sorted((a, b), key=_key)).dim
+    return a if at_most(a, b) else b if at_most(b, a) else _extreme("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     """The larger of the two."""
-    return b if at_most(a, b) else a if at_most(b, a) else Compound("max", *sorted((a, b), key=_key)).dim
+    return b if at_most(a, b) else a if at_most(b, a) else _extreme("max", a, b)
+
+
+def _extreme(op: str, a: Dim, b: Dim) -> Dim:
+    """A chain of slices gives `max(max(n - 1, 0) - 1, 0)` and so on, which stays flat as `max(n - 2, 0)`."""
+    bound, x = (a, b) if isinstance(a, int) else (b, a)
+    offset = terms_of(x).get((), 0)
+    if isinstance(bound, int) and isinstance(inner := as_atom(x - offset), Compound) and inner.op == op:
+        number, rest = (inner.a, inner.b) if isinstance(inner.a, int) else (inner.b, inner.a)
+        if isinstance(number, int):
+            return _REBUILD[op](rest + offset, (min if op == "min" else max)(number + offset, bound))
+    return Compound(op, *sorted((a, b), key=_key)).dim
+
+
+def stretched(a: Dim, b: Dim) -> Dim:
+    """What two sizes broadcast to, if either may be 1. Then the other one counts, even if it is 0.
+
+    It is written in all the sizes that were ever broadcast into these two, so it grows only with their number.
+    """
+    return _stretched(tuple(sorted({*_stretched_parts(a), *_stretched_parts(b)}, key=_key)))
+
+
+@lru_cache(maxsize=1 << 10)
+def _stretched(sizes: tuple[Dim, ...]) -> Dim:
+    def of_all(op: str, items: tuple[Dim, ...]) -> Dim:
+        if len(items) <= 2:
+            return _REBUILD[op](items[0], items[-1])
+        half = len(items) // 2
+        return Compound(op, of_all(op, items[:half]), of_all(op, items[half:])).dim
+
+    return of_all("max", sizes) * minimum(of_all("min", sizes), 1)
+
+
+def _stretched_parts(x: Dim) -> tuple[Dim, ...]:
+    """The sizes that `x` is the broadcast of, or else itself."""
+
+    def leaves(item: Dim) -> list[Dim]:
+        atom = as_atom(item)
+        return [*leaves(atom.a), *leaves(atom.b)] if isinstance(atom, Compound) and atom.op == "max" else [item]
+
+    for atom in next(iter(terms_of(x))) if len(terms_of(x)) == 1 else ():
+        if len(parts := tuple(sorted(leaves(atom.dim), key=_key))) > 1 and _stretched(parts) == x:
+            return parts
+    return (x,)
 
 
 _REBUILD: dict[str, Callable[[Dim, Dim], Dim]] = {

@@ -14,7 +14,8 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar, cast
@@ -37,6 +38,7 @@ OPERATORS: dict[str, Operator[..., Any]] = {}
 
 # Results of up to this many elements are computed while the graph is built, since shapes may depend on them.
 KNOWN_LIMIT = 1024
+_KNOWN_COST = 1 << 24
 
 
 class InvalidNode(GeError):
@@ -52,6 +54,15 @@ class NeedsConstant(GeError):
 
 
 @dataclass
+class Allowance:
+    """How many more nodes may be added, by all the builders that share this."""
+
+    left: int = limits.MAX_NODES * limits.PRIMITIVES_PER_NODE
+    excess: str = f"the model expands to more than {left:,} steps"
+    retracing: int = 0  # the loops around whose bodies are being traced again, each of which doubles the work
+
+
+@dataclass
 class Builder:
     """Where new nodes go. Use it as `with Builder(graph).active():`, and call operators inside."""
 
@@ -61,7 +72,7 @@ class Builder:
     expanding: bool = False  # whether an operator is replaced by its expansion, and a known result by a constant
     serials: Iterator[int] = field(default_factory=itertools.count)
     bound: dict[Value, tuple[Dim, ...]] = field(default_factory=dict)  # tensors already read as dimensions
-    added: int = 0  # how many nodes
+    allowance: Allowance = field(default_factory=Allowance)
 
     @contextmanager
     def active(self) -> Iterator[Builder]:
@@ -88,11 +99,12 @@ class Builder:
         results: Sequence[tuple[TensorType, Array | None]],
     ) -> list[Value]:
         """Add a node, given each output's type and known content."""
-        is_primitive = op.startswith(PRIMITIVE_DOMAIN)
-        for declared, _ in results:
-            limits.check_shape(declared.shape, "a result", limits.MAX_RANK * (2 if is_primitive else 1))
-        self.added += 1
-        limits.check_nodes(self.added // limits.PRIMITIVES_PER_NODE)
+        if not op.startswith(PRIMITIVE_DOMAIN):  # a primitive's are checked before its content is computed
+            for declared, _ in results:
+                limits.check_shape(declared.shape, "a result")
+        self.allowance.left -= 1
+        if self.allowance.left < 0:
+            raise GeError(self.allowance.excess)
         node = Node(op, inputs, [declared for declared, _ in results], attrs, self.name)
         for value, (_, known) in zip(node.outputs, results, strict=True):
             value.known = known
@@ -203,6 +215,8 @@ class Operator(Generic[P, R]):
             return self.expand(inputs, attrs)
         stand_ins = {value: Value(value.type, value.name, known=value.known) for value in inputs if value}
         side = Builder(Graph(), name=active.name, expanding=True, serials=active.serials)
+        most = limits.MAX_EXPANSION + limits.EXPANSION_PER_PART * (len(inputs) + _nodes_inside(attrs.values()))
+        side.allowance = Allowance(most, f"it expands to more than {most:,} steps, which is the limit")
         side.bound = {stand_ins[value]: active.bound[value] for value in stand_ins if value in active.bound}
         try:
             with side.active():
@@ -214,6 +228,16 @@ class Operator(Generic[P, R]):
         active.bound.update({value: side.bound[twin] for value, twin in stand_ins.items() if twin in side.bound})
         kept = {name: _frozen(value) for name, value in attrs.items()}
         return active.add(self.key, inputs, kept, [(value.type, value.known) for value in results])
+
+
+def _nodes_inside(attributes: Iterable[object]) -> int:
+    count = 0
+    for item in attributes:
+        if isinstance(item, Graph):
+            count += sum(1 + _nodes_inside(node.subgraphs) for node in item)
+        elif isinstance(item, tuple | list) and item and isinstance(item[0], Graph):
+            count += _nodes_inside(item)
+    return count
 
 
 def _frozen(value: Any) -> Any:
@@ -275,6 +299,8 @@ class Primitive(Operator[P, R]):
         """Add a node from a flat list of inputs."""
         active, attrs = builder(), self.complete(attrs)
         types = self.infer(inputs, attrs)
+        for declared in types:
+            limits.check_shape(declared.shape, "a result", 2 * limits.MAX_RANK)
         if len(types) != 1:
             return active.add(self.key, inputs, attrs, [(declared, None) for declared in types])
         known = self._known(cast(Sequence[Value], inputs), attrs, types[0])
@@ -294,6 +320,8 @@ class Primitive(Operator[P, R]):
         if self.varies or any(map(_has_symbols, attrs.values())):
             return None
         if all(array.dtype != object for array in arrays):
+            if reference_cost(self, inputs, attrs, declared) > _KNOWN_COST:
+                return None
             with np.errstate(all="ignore"):
                 try:
                     return np.asarray(self.reference(*self.arguments(arrays), **attrs))
@@ -306,8 +334,31 @@ class Primitive(Operator[P, R]):
             return None
         result = np.asarray(result, dtype=object)
         if any(isinstance(item, Expr) for item in result.flat):
-            return result
+            return result if all(map(_is_short, result.flat)) else None
         return result.astype(np.int64).astype(declared.dtype.numpy) if _fits_int64(result) else None
+
+
+def reference_cost(
+    kind: Primitive[..., Any], inputs: Sequence[Value], attrs: Mapping[str, Any], result: TensorType
+) -> int:
+    """About how many bytes NumPy touches to compute a primitive that has no symbols."""
+    size = cast(int, result.size)
+    if "pads" in attrs:  # a window: its input is padded, and then each tap is a step in Python
+        (batch, channels, *extents), last = (cast(Sequence[int], x.shape) for x in (inputs[0], inputs[-1]))
+        padded = batch * channels * math.prod(extent + sum(pads) for extent, pads in zip(extents, attrs["pads"]))
+        taps, depth = (math.prod(attrs["sizes"]), 1) if "sizes" in attrs else (math.prod(last[2:]), last[1])
+        size += padded + taps * (size * depth + 5000)
+    elif kind.name == "matmul":
+        size += size * cast(int, inputs[0].shape[-1]) // (64 if result.dtype.is_float else 4)
+    elif kind.name not in ("gather", "slice"):
+        size = max([size, *(cast(int, x.type.size) for x in inputs)])
+    return size * result.dtype.size
+
+
+def _is_short(item: Dim) -> bool:
+    """Whether a size is worth following. Repeated products of sizes would grow without bound."""
+    terms = symbolic.terms_of(item)
+    return len(terms) <= 64 and all(len(atoms) <= 16 and abs(factor) < 2**64 for atoms, factor in terms.items())
 
 
 def _has_symbols(attribute: object) -> bool:

@@ -18,7 +18,11 @@ def infer(node: Node, graph: Graph) -> tuple[list[Value], list[Requirement]]:
     stand_ins = {value: Value(value.type, value.name, known=value.known) for value in node.operands}
     side = Builder(Graph(), name=node.name, serials=unused_serials(graph))
     with side.active():
-        outputs = OPERATORS[node.op].emit([value and stand_ins[value] for value in node.inputs], node.attrs)
+        try:
+            outputs = OPERATORS[node.op].emit([value and stand_ins[value] for value in node.inputs], node.attrs)
+        except (TypeError, AttributeError, ValueError, LookupError, ArithmeticError, AssertionError) as error:
+            # No front end has checked this node: in the text form, any attribute can hold anything.
+            raise GeError(f"an attribute or a port of {node.op} is of the wrong kind: {error}") from error
     return outputs, list(side.graph.requirements.values())
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
@@ -30,6 +31,17 @@ def parts_of(x: Value) -> list[Value]:
 
     A shape in which one size depends on data is not known as a whole, but its other parts are.
     """
+    parts, pending = list[Value](), list(reversed(_sources_of(x)))
+    while pending and len(parts) <= limits.MAX_EXPANSION:
+        part = pending.pop()
+        if part.known is None and (sources := _sources_of(part)):
+            pending += reversed(sources)
+        else:
+            parts.append(part)
+    return [] if pending else parts
+
+
+def _sources_of(x: Value) -> list[Value]:
     node = x.producer
     if node is None:
         return []
@@ -52,6 +64,8 @@ def dims_of(x: Value, role: str, lo: int = 0, hi: int = DIM_LIMIT) -> list[Dim]:
     count, active = x.type.size, builder()
     if not isinstance(count, int):
         raise GeError(f"the length of {role} must be known at compile time, but is {count}")
+    if count > limits.MAX_EXPANSION:
+        raise GeError(f"{role} has {count} elements, but the limit is {limits.MAX_EXPANSION:,}")
     if x not in active.bound:
         symbols = tuple(active.new_symbol(lo, hi) for _ in range(count))
         if symbols:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Level, Value
@@ -29,7 +30,9 @@ def trace(name: str, function: Function, types: Sequence[TensorType], level: Lev
     """The graph of a function of values of these types. At the primitive level it holds its own constants."""
     outer, graph = builder(), Graph(name, level)
     arguments = [graph.add_input("", declared) for declared in types]
-    inner = Builder(graph, None, outer.name, level is Level.PRIMITIVE, outer.serials, dict(outer.bound))
+    inner = Builder(
+        graph, None, outer.name, level is Level.PRIMITIVE, outer.serials, dict(outer.bound), outer.allowance
+    )
     try:
         with inner.active():
             for value in function(*arguments):
@@ -99,8 +102,15 @@ def trace_body(function: Function, types: Sequence[TensorType], feedback: Mappin
             loose.add(size := builder().new_symbol().dim)
         return size
 
+    allowance = builder().allowance
     while True:
-        graph, captured = trace("body", function, types, level)
+        allowance.retracing += bool(loose)
+        try:
+            if allowance.retracing > limits.MAX_RESHAPING_LOOPS:
+                raise GeError(f"more than {limits.MAX_RESHAPING_LOOPS} nested loops change the shape of their state")
+            graph, captured = trace("body", function, types, level)
+        finally:
+            allowance.retracing -= bool(loose)
         if len(graph.outputs) <= max(feedback.values(), default=-1):
             raise GeError(f"the body gives {len(graph.outputs)} values, too few for the next turn")
         for place, source in feedback.items():

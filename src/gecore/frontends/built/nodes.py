@@ -83,6 +83,8 @@ class Scope:
 
     def read(self, built: Value, likely: TensorType | None = None) -> Value:
         cell = self.cell_of(built)
+        if cell is None and built.producer is not None and built.producer.op == "NetOutput":
+            raise GeError(f"the NetOutput '{built.producer.name}' has no output to read")
         value = self.values[built] if cell is None else self.cells.read(cell, likely)
         self.findings.types[built] = value.type
         return value

@@ -42,7 +42,7 @@ def _domain(name: str) -> str:
 
 def function_key(node: NodeProto) -> FunctionKey:
     """What a node calls."""
-    return _domain(node.domain), node.op_type, node.overload
+    return _domain(str(node.domain)), str(node.op_type), node.overload  # what is not UTF-8 arrives as bytes
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.ir.dtypes import Array, DType
 from gecore.ir.mapped import map_file
@@ -87,6 +88,7 @@ class TensorReader:
         dtype, shape = dtype_of(tensor.data_type, label), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise GeError(f"{label} has a negative size in its shape, {list(shape)}")
+        limits.check_shape(shape, label)
         count = math.prod(shape)
         # Elements of less than a byte are packed, except those of 6 bits in `int32_data`.
         is_listed = tensor.data_location != TensorProto.EXTERNAL and not tensor.HasField("raw_data")
@@ -111,6 +113,7 @@ class TensorReader:
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         values, indices = self.read(sparse.values), self.read(sparse.indices)
+        limits.check_filled(sparse.dims, values.itemsize, f"the sparse tensor '{sparse.values.name}'")
         try:
             dense = np.zeros(tuple(sparse.dims), values.dtype)
             dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (

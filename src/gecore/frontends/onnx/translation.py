@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import onnx
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.frontends.onnx.containers import Form
 from gecore.frontends.onnx.files import Model
@@ -68,6 +69,8 @@ def to_graph(
     declared = {name: declared_shape(value) for name, value in listed.items() if name in shaped}
     given |= {name: array.shape for name, array in defaults.items() if declared[name] is None and name not in given}
     shapes = resolve_shapes(declared, given, required.keys() - fixed.keys())
+    for name, shape in shapes.items():
+        limits.check_shape(shape, f"the input '{name}'")
     batches = {(old[0], shapes[name][0]) for name, old in required.items() if old and isinstance(old[0], int)}
     scope = replace(scope, new_batches=frozenset((old, new) for old, new in batches if old != new))
     fed = [name for name in listed if name in defaults or (name in required and name not in fixed)]

@@ -197,7 +197,7 @@ class _Parser:
             raise self.tokens.error("the result needs a type", start)
         try:
             outputs, requirements = self.infer(node, graph)
-        except (GeError, TypeError, AttributeError) as error:  # the latter: attributes or ports of the wrong kind
+        except GeError as error:
             raise self.tokens.error(str(error), start) from None
         if len(outputs) != len(node.outputs):
             raise self.tokens.error(f"{node.op} has {len(outputs)} outputs, not {len(node.outputs)}", start)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,12 +22,14 @@ from gecore.ops.arrays import (
     full,
     pad_axis,
     per_channel,
+    reduce,
     reshape,
     slice_axis,
     take,
     transpose,
     widened,
     with_axes,
+    without_axes,
 )
 from gecore.ops.convolution import convolve, convolve_transposed, filter_sizes, transposed_extents
 from gecore.ops.declaration import operator, require
@@ -60,6 +61,14 @@ def _with_window(w: Value, kernel_shape: Ints) -> Value:
     return conform(w, (*w.shape[:2], *kernel_shape), "by kernel_shape, the filter") if kernel_shape else w
 
 
+def _unfolded(x: Value, taps: Sequence[Dim], counts: Sequence[Dim], steps: Window) -> Value:
+    """So many windows of the padded x, as [batch, channels, places in a window..., windows...]."""
+    for place, (size, count, stride, dilation) in enumerate(zip(taps, counts, steps.strides, steps.dilations)):
+        places = with_axes(p.iota(size=size) * dilation, [1]) + with_axes(p.iota(size=count) * stride, [0])
+        x = take(x, places, 2 + 2 * place)
+    return transpose(x, [0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2)])
+
+
 def _convolve_unfolded(x: Value, w: Value, b: Value | None, steps: Window, auto_pad: str, groups: int) -> Value:
     """A convolution whose window has an open size, as one product with a copy of each window."""
     reason = f"the filter {w.type} does not fit the input {x.type} in {groups} groups"
@@ -67,19 +76,15 @@ def _convolve_unfolded(x: Value, w: Value, b: Value | None, steps: Window, auto_
         raise GeError(reason)
     require(w.shape[0] % groups, "==", 0, reason)
     require(w.shape[1] * groups, "==", x.shape[1], reason)
-    count, sizes = x.rank - 2, list[Dim]()
-    for place in range(count):  # each spatial axis becomes the places in a window, and the windows
-        axis, stride, dilation = 2 + 2 * place, steps.strides[place], steps.dilations[place]
-        extent, reach, pads = x.shape[axis], (w.shape[2 + place] - 1) * dilation + 1, steps.pads[place]
+    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(w.shape[2:], steps.dilations, strict=True)]
+    for axis, (stride, reach, pads) in enumerate(zip(steps.strides, reaches, steps.pads, strict=True), 2):
         if auto_pad.startswith("SAME"):
-            total = symbolic.maximum((symbolic.ceil_div(extent, stride) - 1) * stride + reach - extent, 0)
-            pads = halves(total, auto_pad == "SAME_LOWER")
+            total = (symbolic.ceil_div(x.shape[axis], stride) - 1) * stride + reach - x.shape[axis]
+            pads = halves(symbolic.maximum(total, 0), auto_pad == "SAME_LOWER")
         x = pad_axis(x, axis, *pads)
         require(reach, "<=", x.shape[axis], "the window is larger than the padded input")
-        sizes.append((x.shape[axis] - reach) // stride + 1)
-        taps, starts = p.iota(size=w.shape[2 + place]) * dilation, p.iota(size=sizes[-1]) * stride
-        x = take(x, with_axes(taps, [1]) + with_axes(starts, [0]), axis)
-    x, depth = transpose(x, [0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2)]), symbolic.product(w.shape[1:])
+    sizes = [(extent - reach) // stride + 1 for extent, reach, stride in zip(x.shape[2:], reaches, steps.strides)]
+    x, depth = _unfolded(x, w.shape[2:], sizes, steps), symbolic.product(w.shape[1:])
     columns = reshape(x, (x.shape[0], groups, depth, symbolic.product(sizes)))
     y = reshape(matmul(reshape(w, (groups, w.shape[0] // groups, depth)), columns), (x.shape[0], w.shape[0], *sizes))
     return y if b is None else y + per_channel(b, y, 1, "the bias")
@@ -136,18 +141,19 @@ def ConvTranspose(
 
 def _places_of_maxima(x: Value, maxima: Value, window: Window, column_major: bool) -> Value:
     """For each window, the flat place in x of the first element that is its maximum."""
-    order = [0, 1, *reversed(range(2, x.rank))] if column_major else list(range(x.rank))
-    numbers = transpose(reshape(p.iota(size=x.type.size), (x.shape[axis] for axis in order)), order)
-    widths = [(0, 0), (0, 0), *window.pads]
-    x = p.pad(x, p.scalar(0, x.dtype), widths=widths)
-    numbers = p.pad(numbers, p.scalar(-1, DType.I64), widths=widths)
-    steps = (1, 1, *window.strides)
-    result = full(maxima.shape, -1, DType.I64)
-    for tap in reversed(list(itertools.product(*map(range, window.sizes)))):
-        starts = (0, 0, *(place * dilation for place, dilation in zip(tap, window.dilations, strict=True)))
-        value, number = (p.slice_(t, starts=starts, steps=steps, sizes=maxima.shape) for t in (x, numbers))
-        result = p.select((p.eq(value, maxima) | is_nan(value)) & (number >= 0), number, result)
-    return result
+    widths, taps = [(0, 0), (0, 0), *window.pads], range(2, x.rank)
+    values, numbers = (
+        _unfolded(p.pad(each, p.scalar(fill, each.dtype), widths=widths), window.sizes, maxima.shape[2:], window)
+        for each, fill in ((x, 0), (reshape(p.iota(size=x.type.size), x.shape), -1))
+    )
+    is_hit = (p.eq(values, with_axes(maxima, taps)) | is_nan(values)) & (numbers >= 0)
+    first = without_axes(reduce(p.select(is_hit, numbers, DType.I64.highest), "min", taps), taps)
+    first = p.select(first < DType.I64.highest, first, -1)  # a window may lie wholly in the padding
+    if not column_major:
+        return first
+    order = [0, 1, *reversed(taps)]
+    renumbered = transpose(reshape(p.iota(size=x.type.size), (x.shape[axis] for axis in order)), order)
+    return p.select(first < 0, first, take(flattened(renumbered), first, 0))
 
 
 @operator(domain="onnx")

@@ -59,8 +59,7 @@ def common_size(a: Dim, b: Dim) -> Dim:
         for smaller, larger in ((a, b), (b, a)):
             if symbolic.at_most(smaller, larger) and not symbolic.at_most(larger, 1):  # as `n // 7` is, beside n
                 return larger
-    # Either may be 1. Then the other one counts, even if it is 0.
-    return symbolic.maximum(a, b) * symbolic.minimum(symbolic.minimum(a, b), 1)
+    return symbolic.stretched(a, b)
 
 
 def _is_stretched(*sizes: Dim) -> bool:

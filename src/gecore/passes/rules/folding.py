@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
+from gecore import limits
 from gecore.errors import GeError
-from gecore.ir.graph import Node, Value
+from gecore.ir.graph import Graph, Node, Value
 from gecore.ir.mapped import set_aside
 from gecore.ir.symbolic import Expr
 from gecore.ops import primitives as p
-from gecore.ops.declaration import OPERATORS, Primitive, primitive_of
+from gecore.ops.declaration import OPERATORS, Primitive, primitive_of, reference_cost
 from gecore.ops.reference import run_node
 from gecore.passes.arrays import stored
 from gecore.passes.patterns import Declined, op, rule
@@ -21,6 +24,21 @@ GROWTH_LIMIT = 1 << 16
 
 _KEPT = (p.const, p.copy, p.host, p.kernel, p.packed)
 _COMPUTED = [kind for kind in OPERATORS.values() if isinstance(kind, Primitive) and kind not in _KEPT]
+
+
+_allowances: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
+
+
+def _can_afford(node: Node) -> bool:
+    """Whether the node fits into what is left for its graph, and if so takes its share."""
+    assert node.graph is not None
+    if node.graph not in _allowances:
+        own = sum(stored(each.attrs["value"]).nbytes for each in node.graph if each.op == p.const.key)
+        _allowances[node.graph] = limits.MAX_FOLDING + limits.FOLDING_PER_BYTE * own
+    left = _allowances[node.graph] - reference_cost(primitive_of(node), node.operands, node.attrs, node.output.type)
+    if left >= 0:
+        _allowances[node.graph] = left
+    return left >= 0
 
 
 def _is_plain(node: Node) -> bool:
@@ -51,6 +69,8 @@ def fold_constants(node: Node) -> Value | Declined:
     operands = [content(value) for value in node.operands]
     if size > max(GROWTH_LIMIT, sum(stored(array).size for array in operands)):
         return Declined(f"{result.type} would be much larger than what it is made from")
+    if not _can_afford(node):
+        return Declined("folding has used up what it may cost for this graph")
     try:
         return p.const(value=set_aside(run_node(node, operands, {})[0], operands))
     except GeError as error:
