@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-techniques test-conformance conformance-figures test-install soak fuzz-om fuzz-inputs bench-compile lint bench examples clean
+.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -37,6 +37,10 @@ bench-tensorflow: test-keras ## Race TensorFlow, with and without XLA, on Keras'
 
 soak: $(VENV)/installed ## Make a million calls from eight threads, and a thousand loads; ARGS go to soak.py
 	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+fuzz: fuzz-om $(VENV)/installed-fuzz ## Fuzz every reader of files and options, with coverage guidance and then 10,000 files each
+	$(BIN)/python tools/fuzzing guided $(ARGS)
+	$(BIN)/python tools/fuzzing sweep $(ARGS)
 
 fuzz-om: $(VENV)/installed ## Fuzz the reader of .om files, which takes clang
 	$(BIN)/python tools/fuzz_om.py
