@@ -12,6 +12,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from ray.data.extensions import ArrowTensorArray
 
 import ge
 from gecore.batch import cluster
@@ -61,13 +62,14 @@ def stop_workers_midway(job, folder):
     return stopped
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
 def test_a_worker_killed_midway_loses_and_repeats_no_row(tmp_path):
     layers = " ".join(f"p{i} = MatMul(h{i}, w) h{i + 1} = Tanh(p{i})" for i in range(8))
     text = f"(float[n,4] x) => (float[n,3] y) {{ h0 = MatMul(x, first) {layers} y = MatMul(h8, last) }}"
     model = ge.compile(proto_of(text, first=floats(4, WIDTH), w=floats(WIDTH, WIDTH) / 16, last=floats(WIDTH, 3)))
     model.save(tmp_path / "m.om")
     x = floats(ROWS, 4)
-    table = pa.table({"id": np.arange(ROWS), "x": pa.FixedSizeListArray.from_arrays(x.ravel(), 4)})
+    table = pa.table({"id": np.arange(ROWS), "x": ArrowTensorArray.from_numpy(x)})
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=15_000)
 
     with started(tmp_path, "-m", "ge", "batch", "m.om", "in.parquet", "out", "--workers", "2") as job:
@@ -75,16 +77,17 @@ def test_a_worker_killed_midway_loses_and_repeats_no_row(tmp_path):
         assert mapped_model(victim)[3:] == mapped_model(other)[3:]  # the same device and inode
         assert 0 < sum(pq.read_metadata(part).num_rows for part in tmp_path.glob(".ge-*/part-*")) < ROWS
         assert not (tmp_path / "out").exists()
-        family = job.children(recursive=True)
-        listening = [each.laddr.ip for child in family for each in child.net_connections() if each.status == "LISTEN"]
-        assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-        assert not any("dashboard.py" in " ".join(child.cmdline()) for child in family)
+        for child in job.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):  # Ray ends idle processes
+                listening = {each.laddr.ip for each in child.net_connections() if each.status == "LISTEN"}
+                assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+                assert "dashboard.py" not in " ".join(child.cmdline())
         victim.kill()
         other.resume()
         out, err = job.communicate(timeout=600)
     assert job.returncode == 0, err
-    assert "wrote 40,000 rows" in out
-    assert err.endswith("ge: 40,000 of 40,000 rows (100%)\n")
+    assert out.startswith("wrote 40,000 rows")
+    assert "ge: 40,000 of 40,000 rows (100%)\n" in err
     result = pq.read_table(tmp_path / "out")
     assert result["id"].to_pylist() == list(range(ROWS))
     np.testing.assert_array_equal(np.float32(result["y"].to_pylist()), model.run([x])[0])

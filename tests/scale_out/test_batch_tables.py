@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
+from ray.exceptions import RayError
 
 import ge
 from ge import batch
@@ -32,15 +33,16 @@ X = floats(5, 2, 3)
 
 @pytest.fixture(autouse=True)
 def _without_ray(monkeypatch, tmp_path):
-    def run_pieces(job, workers):
+    def run_round(job, pieces, workers):
+        """Out of order, with one piece twice, and with a loss before the end."""
         worker = Worker(pickle.loads(pickle.dumps(job)))
-        numbers = list(range(len(job.pieces)))
-        for number in [*numbers[1::2], *numbers[::2], numbers[-1]]:  # out of order, and one of them again
+        for number in [*pieces[2::2], pieces[0], pieces[0]]:
             yield number, worker.write_part(number)
+        raise RayError("a machine is gone")
 
     monkeypatch.setattr(cluster, "connected", lambda address, cpus: contextlib.nullcontext())
     monkeypatch.setattr(cluster, "room_for_workers", lambda threads: 2)
-    monkeypatch.setattr(cluster, "run_pieces", run_pieces)
+    monkeypatch.setattr(cluster, "_run_round", run_round)
     monkeypatch.chdir(tmp_path)
 
 
@@ -64,6 +66,16 @@ def permuted(x):
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.float32(), [3, 2], permutation=[1, 0]), storage)
 
 
+def variable(x, order):
+    """pyarrow knows this type only from a file."""
+    storage = pa.struct([("data", pa.list_(pa.float32())), ("shape", pa.list_(pa.int32(), 2))])
+    notes = {"name": "arrow.variable_shape_tensor", "metadata": f'{{"permutation": {order}}}'}
+    field = pa.field("x", storage, metadata={f"ARROW:extension:{key}": text for key, text in notes.items()})
+    rows = [{"data": row.transpose(order).ravel(), "shape": row.transpose(order).shape} for row in x]
+    pq.write_table(pa.table([pa.array(rows, storage)], pa.schema([field])), "in.parquet")
+    return pq.read_table("in.parquet")["x"]
+
+
 FORMS = {
     "lists of float64": lambda x: pa.array(x.tolist()),
     "large lists": lambda x: pa.array(x.tolist(), pa.large_list(pa.large_list(pa.float32()))),
@@ -71,6 +83,8 @@ FORMS = {
     "flat lists": lambda x: pa.array(x.reshape(5, 6).tolist()),
     "Arrow's tensors": pa.FixedShapeTensorArray.from_numpy_ndarray,
     "Arrow's permuted tensors": permuted,
+    "Arrow's ragged tensors": lambda x: variable(x, [0, 1]),
+    "Arrow's ragged, permuted tensors": lambda x: variable(x, [1, 0]),
     "Ray's tensors": ArrowTensorArray.from_numpy,
     "Ray's ragged tensors": lambda x: ArrowVariableShapedTensorArray.from_numpy(list(x)),
 }
@@ -239,6 +253,16 @@ def test_a_model_with_state_is_refused():
     )
     with pytest.raises(ge.GeError, match="keeps state"):
         run(model, {"x": [1]})
+
+
+def test_a_piece_that_ends_every_worker_ends_the_job(monkeypatch):
+    def run_round(job, pieces, workers):
+        raise RayError("it died")
+
+    monkeypatch.setattr(cluster, "_run_round", run_round)
+    with pytest.raises(ge.GeError, match=r"keep dying, at rows 0 to 99 of .* Ray says: it died"):
+        run(LOOKUP, {"x": LATE}, workers=2)
+    assert os.listdir() == ["in.parquet"]
 
 
 def test_a_failure_leaves_the_earlier_output():

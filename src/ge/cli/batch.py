@@ -6,7 +6,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import ge
 from ge.cli.display import plain
@@ -47,7 +47,8 @@ def run(arguments: argparse.Namespace, make_model: Callable[[], ge.Model]) -> st
     from ge import batch  # before a compile that may take long, since Ray may be missing
 
     model, start = make_model(), time.monotonic()
-    with _bar() if sys.stderr.isatty() else _lines() as progress:
+    # Ray prints its notices of lost workers.
+    with redirect_stdout(sys.stderr), _bar() if sys.stderr.isatty() else _lines() as progress:
         report = batch.run(
             model,
             arguments.input,

@@ -7,7 +7,8 @@ import os
 import socket
 import tempfile
 import warnings
-from collections.abc import Generator, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -20,7 +21,8 @@ from ray._private import node, ray_constants
 from gecore.batch.worker import Job, Worker
 from gecore.errors import GeError
 
-_ATTEMPTS = 4  # at a piece whose worker dies
+_RETRIES = 2  # of a piece whose worker dies
+_ROUNDS = 3  # of new workers for the same piece
 _RESTARTS = 20  # of one worker
 _CONNECT_SECONDS = 10
 _LONGEST_FOLDER = 25  # Ray puts sockets deep inside its folder, and their paths may have only 107 bytes
@@ -113,12 +115,34 @@ def room_for_workers(threads: int) -> int:
     return sum(size // threads for size in sizes)
 
 
-def run_pieces(job: Job, workers: int) -> Generator[tuple[int, int]]:
-    """Yields each piece's number and how many of its rows were skipped, as its part is written."""
-    count = len(job.pieces)
-    numbers = ray.data.from_items([{"piece": number} for number in range(count)], override_num_blocks=count)
+def run_pieces(job: Job, workers: int) -> Iterator[tuple[int, int]]:
+    """Yields each piece's number and how many of its rows were skipped, as its part is written.
+
+    Ray replaces a worker that dies, but may give up when a whole machine is lost. Then the rest goes to new workers.
+    """
+    left, failures = dict.fromkeys(range(len(job.pieces))), Counter[int]()
+    while left:
+        try:
+            for number, skipped in _run_round(job, list(left), min(workers, len(left))):
+                if number in left:
+                    del left[number]
+                    yield number, skipped
+        except ray.exceptions.RayError as error:
+            first = next(iter(left), None)
+            if first is None:
+                return
+            failures[first] += 1
+            if failures[first] == _ROUNDS:
+                piece, said = job.pieces[first], str(error).strip().rpartition("\n")[2].strip()
+                raise GeError(
+                    f"workers cannot start, or keep dying, at rows {piece.start} to {piece.stop - 1} of "
+                    f"'{piece.file.path}'. Each needs graph-engine, and memory for a batch. Ray says: {said}"
+                ) from error
+
+
+def _run_round(job: Job, pieces: Sequence[int], workers: int) -> Iterator[tuple[int, int]]:
+    numbers = ray.data.from_items([{"piece": number} for number in pieces], override_num_blocks=len(pieces))
     numbers.context.enable_progress_bars = numbers.context.print_on_execution_start = False
-    numbers.context.max_consecutive_actor_init_deaths = _ATTEMPTS
     reports = numbers.map_batches(
         Worker,
         batch_size=1,
@@ -126,17 +150,10 @@ def run_pieces(job: Job, workers: int) -> Generator[tuple[int, int]]:
         fn_constructor_args=[job],
         num_cpus=job.threads,
         max_restarts=_RESTARTS,
-        max_task_retries=_ATTEMPTS - 1,
+        max_task_retries=_RETRIES,
     )
-    try:
-        for batch in reports.iter_batches(batch_size=None, prefetch_batches=0):
-            for number, skipped, fault in zip(batch["piece"], batch["skipped"], batch["fault"]):
-                if fault:
-                    raise GeError(fault)
-                yield int(number), int(skipped)
-    except ray.exceptions.RayError as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        raise GeError(
-            "the workers cannot start, or keep dying. Each machine needs graph-engine, and memory for a batch. "
-            f"Ray says: {lines[-1] if lines else type(error).__name__}"
-        ) from error
+    for batch in reports.iter_batches(batch_size=None, prefetch_batches=0):
+        for number, skipped, fault in zip(batch["piece"], batch["skipped"], batch["fault"]):
+            if fault:
+                raise GeError(fault)
+            yield int(number), int(skipped)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,8 +40,10 @@ class Tensors:
         """Some rows, which must all have as many elements as `shape`, along a new first axis."""
         if not (size := math.prod(shape)):
             return np.empty((len(rows), *shape), self.values.dtype)
-        windows = np.lib.stride_tricks.sliding_window_view(self.values, size)
-        return windows[self.starts[rows]].reshape(len(rows), *shape)
+        starts = self.starts[rows]
+        if (starts[1:] - starts[:-1] == size).all():
+            return self.values[starts[0] : starts[-1] + size].reshape(len(rows), *shape)
+        return np.lib.stride_tricks.sliding_window_view(self.values, size)[starts].reshape(len(rows), *shape)
 
 
 def row_type(kind: pa.DataType) -> tuple[int, pa.DataType]:
@@ -93,8 +96,10 @@ def tensors_of(column: pa.Array, dtype: np.dtype[Any], nulls_as_nan: bool = Fals
     wrong = (shapes.prod(axis=1) != flat.shapes[:, 0]) | (shapes < 0).any(axis=1)
     _refuse(wrong & ~flat.missing, "has more or fewer elements than its shape says")
     tensors = replace(flat, shapes=shapes)
-    order = getattr(kind, "permutation", None)
-    return _transposed(tensors, order) if order and list(order) != sorted(order) else tensors
+    # Of a variable shape's permutation, pyarrow tells only in the type's text.
+    found = re.search(r"permutation=\[([0-9,]+)\]", str(kind))
+    order = list(map(int, found[1].split(","))) if found else []
+    return tensors if order == sorted(order) else _transposed(tensors, order)
 
 
 def _transposed(tensors: Tensors, order: Sequence[int]) -> Tensors:

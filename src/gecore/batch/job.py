@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -84,14 +83,12 @@ def run_job(
             workers = placement.workers or max(room, 1)
             job = replace(job, pieces=cut(files, _piece_rows(total, workers, mapping)))
             rows, workers = [piece.stop - piece.start for piece in job.pieces], min(workers, len(job.pieces))
-            done, skipped = 0, {}
-            with closing(cluster.run_pieces(job, workers)) as finished:
-                for number, count in finished:
-                    if number not in skipped:
-                        skipped[number], done = count, done + rows[number]
-                        progress(done, total)
+            done = skipped = 0
+            for number, count in cluster.run_pieces(job, workers):
+                done, skipped = done + rows[number], skipped + count
+                progress(done, total)
         output.commit(rows, mapping.schema)
-    return replace(report, skipped=sum(skipped.values()), workers=workers)
+    return replace(report, skipped=skipped, workers=workers)
 
 
 def _piece_rows(total: int, workers: int, mapping: TableMapping) -> int:

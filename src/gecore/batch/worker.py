@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -35,6 +35,15 @@ class Job:
     rows_at_once: int
     threads: int
     restore: Restore
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Schemas travel in Arrow's own format, since some of its types cannot be unpickled."""
+        mapping = replace(self.mapping, schema=self.mapping.schema.serialize())
+        return vars(self) | {"schema": self.schema.serialize(), "mapping": mapping}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        mapping = replace(state["mapping"], schema=pa.ipc.read_schema(state["mapping"].schema))
+        vars(self).update(state, schema=pa.ipc.read_schema(state["schema"]), mapping=mapping)
 
 
 def score_piece(
