@@ -79,11 +79,15 @@ def with_tensor_inputs(model: onnx.ModelProto, structures: Mapping[str, Structur
     return result
 
 
-def put_together(names: Sequence[str], tensors: Mapping[str, Array]) -> list[Any]:
+def put_together(
+    names: Sequence[str], tensors: Mapping[str, Array], keys: Mapping[str, Sequence[int | str]]
+) -> list[Any]:
     """The model's outputs from a compiled model's: a sequence as a list of arrays, and an empty optional as None."""
     parts = {name: array for name, array in tensors.items() if name not in names}
 
-    def output(name: str) -> Array | list[Array] | None:
+    def output(name: str) -> object:
+        if name in keys:
+            return [dict(zip(keys[name], row)) for row in np.atleast_2d(tensors[name]).tolist()]
         if not parts.get(f"{name}.present", True):
             return None
         if name in tensors:
@@ -93,3 +97,13 @@ def put_together(names: Sequence[str], tensors: Mapping[str, Array]) -> list[Any
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes)]
 
     return list(map(output, names))
+
+
+def map_keys(model: onnx.ModelProto) -> dict[str, list[int | str]]:
+    """The keys of each tensor that a ZipMap turns into a list of dicts."""
+    return {
+        name: [key for x in node.attribute for key in (*x.ints, *(text.decode(errors="replace") for text in x.strings))]
+        for node in model.graph.node
+        if node.op_type == "ZipMap"
+        for name in node.output
+    }

@@ -18,7 +18,7 @@ from onnx import helper
 from onnx.backend import base
 
 import ge
-from ge._containers import Structure, is_container, put_together, take_apart, with_tensor_inputs
+from ge._containers import Structure, is_container, map_keys, put_together, take_apart, with_tensor_inputs
 from ge._options import read_constants
 from ge._sources import check_source
 from gecore.errors import GeError
@@ -43,6 +43,7 @@ class PreparedModel(base.BackendRep):
         self._required = list(declared_inputs(parsed))
         self._listed = [value.name for value in parsed.proto.graph.input]
         self._output_names = [value.name for value in parsed.proto.graph.output]
+        self._map_keys = map_keys(parsed.proto)
         self._outputs = base.namedtupledict("Outputs", self._output_names)
         self._variants: OrderedDict[Hashable, _TensorModel] = OrderedDict()
         self._lock = threading.Lock()
@@ -60,7 +61,7 @@ class PreparedModel(base.BackendRep):
         with self._lock:
             model, variable = self._variant_for(structures).model_for(feeds)
         results = dict(zip((spec.name for spec in model.outputs), model.run(variable), strict=True))
-        return self._outputs(*put_together(self._output_names, results))
+        return self._outputs(*put_together(self._output_names, results, self._map_keys))
 
     @property
     def host_operators(self) -> list[str]:

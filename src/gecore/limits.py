@@ -23,7 +23,7 @@ MAX_FILLED_BYTES = 1 << 28  # of a constant that a file describes but does not s
 # The primitives that one operator may expand to, and how many more for each input and each node of its subgraphs.
 MAX_EXPANSION, EXPANSION_PER_PART = 10_000, 200
 # Of the formula for an open size: quotients, minima and maxima inside one another, and its length when written out.
-MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH = 64, 1 << 17
+MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH = 64, 1 << 20
 # What folding a graph's constants may cost, about in bytes touched, and how much more for each byte that they have.
 MAX_FOLDING, FOLDING_PER_BYTE = 1 << 28, 32
 

@@ -10,7 +10,10 @@ import pytest
 from onnx import helper
 
 import ge
+from ge.es import GraphBuilder
+from ge.es.all import Neg, PartitionedCall
 from gecore import limits
+from gecore.ir.graph import Node
 from gecore.ops.expansion import expand
 from gecore.ops.reference import interpret
 from gecore.passes import optimise
@@ -131,3 +134,19 @@ def test_a_deep_graph_needs_no_deep_stack(step):
         sys.setrecursionlimit(before)
     x = np.linspace(1.5, 1.6, 6, dtype="f4").reshape(2, 3)
     np.testing.assert_allclose(compiled.run([x])[0], interpret(graph_of(model), {"v0": x})[0], rtol=1e-4, atol=1e-6)
+
+
+def test_subgraphs_that_a_built_graph_shares_count_for_each_use():
+    builder = GraphBuilder("g0")
+    graph = builder.build_and_reset([Neg(*builder.create_inputs(1))])
+    for level in range(1, 4):
+        builder = GraphBuilder(f"g{level}")
+        (x,) = builder.create_inputs(1)
+        graph = builder.build_and_reset(PartitionedCall([x], output_num=1, f=graph))
+    inner = graph._graph
+    while calls := [node for node in inner if node.subgraphs]:
+        for copy in range(100):  # the builder would not let two nodes share one, but a file can
+            inner.insert(Node("PartitionedCall", [], [], calls[0].attrs, f"copy{copy}"))
+        (inner,) = calls[0].subgraphs
+    with pytest.raises(ge.GeError, match="more than 250,000 nodes"):
+        ge.compile(graph, cache=False)

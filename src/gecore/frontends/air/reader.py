@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.frontends.air.attributes import read_attributes, read_descriptor, remainder
 from gecore.frontends.air.schema import ModelDef
 from gecore.frontends.air.writer import definition_tables
 from gecore.frontends.built import editing
 from gecore.frontends.built.prototypes import CONSTANT_OPERATORS, INPUT_OPERATORS, prototype_of
+from gecore.frontends.built.translation import check_expansion
 from gecore.ir.built import MissingSubgraph, PortNotes, TensorData
 from gecore.ir.graph import Graph, Level, Node, Value
 
-_DEEPEST_NESTING = 100
 _FIRST_TAGS = (b"\x0a", b"\x10", b"\x1a", b"\x3a")  # of a ModelDef's fields up to `graph`; an ONNX model starts with 08
 
 
@@ -151,8 +152,7 @@ def _link_subgraphs(root: Graph, subgraphs: list[Graph]) -> None:
     def link(graph: Graph, around: tuple[Graph, ...]) -> None:
         if graph in around:
             raise GeError(f"the subgraph '{graph.name}' contains itself")
-        if len(around) > _DEEPEST_NESTING:
-            raise GeError(f"its subgraphs nest more than {_DEEPEST_NESTING} deep")
+        limits.check_nesting(len(around))
         if graph not in linked:
             linked.add(graph)
             for node in graph:
@@ -163,6 +163,8 @@ def _link_subgraphs(root: Graph, subgraphs: list[Graph]) -> None:
 
     for graph in (root, *subgraphs):
         link(graph, ())
+    for graph in (root, *(graph for graph in subgraphs if graph not in used)):
+        check_expansion(graph)
     root.notes.spare_subgraphs = [graph for graph in subgraphs if graph not in used]
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.frontends.built import editing, exact, shapes
 from gecore.frontends.built.nodes import Findings, Scope, needed_nodes, results_of, typed_subgraph
@@ -65,6 +66,11 @@ def _all_inputs(graph: Graph) -> dict[str, DeclaredShape | None]:
     return {node.name: shapes.declared_shape(node.notes.outputs[0].descriptor) for node in nodes}
 
 
+def check_expansion(built: Graph) -> None:
+    """Refuse a graph that is too large or too deep. Several nodes may share a subgraph, and it counts for each."""
+    limits.check_inlining(built, lambda graph: (sum(1 for _ in graph), [x for node in graph for x in node.subgraphs]))
+
+
 def translate(
     built: Graph,
     input_shapes: GivenShapes | None = None,
@@ -85,6 +91,7 @@ def translate(
 
     Raises NeedsConstant, with the graph's inputs in `values`, where they decide a rank or an axis.
     """
+    check_expansion(built)
     results = results_of(built) if outputs is None else [named_value(built, name) for name in outputs]
     _check_operators(built, results, every_node)
     root = _Root(built, Translation(Graph(built.name), Findings(every_node)), constants or {}, variable_types or {})

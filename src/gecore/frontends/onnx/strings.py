@@ -118,6 +118,7 @@ def _rewrite_attributes(node: NodeProto) -> None:
         elif not attribute.ref_attr_name:
             is_list, name = attribute.type == AttributeProto.STRINGS, _FOR_INTEGERS[attribute.name]
             handles = _handles(attribute.strings if is_list else [attribute.s], attribute.name).tolist()
+            name = name.replace("int64s", "ints") if node.op_type == "LinearClassifier" else name
             kind = AttributeProto.INTS if is_list else AttributeProto.INT
             attribute.CopyFrom(helper.make_attribute(name, handles if is_list else handles[0], attr_type=kind))
 
@@ -161,6 +162,8 @@ class _Rewriter:
                 for place, value in zip(reversed(range(len(gives))), reversed(graph.output)):
                     gives[place] |= value.name in inner
             return gives
+        if key[:2] == ("ai.onnx.ml", "ZipMap"):
+            return [False]
         makes = any(_holds_strings(x) and x.name in (*_GIVEN, *_TYPE_ATTRIBUTES) for x in node.attribute)
         if key[:2] in (("", "Cast"), ("", "CastLike")) and takes:
             return [_rewrite_cast(node, takes[0], makes or any(takes[1:]))]

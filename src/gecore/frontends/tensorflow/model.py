@@ -15,11 +15,9 @@ from gecore.frontends.tensorflow.items import Unsupported
 from gecore.frontends.tensorflow.library import Library
 from gecore.frontends.tensorflow.nodes import Node, Ref
 from gecore.frontends.tensorflow.scope import Stored
-from gecore.frontends.tensorflow.structure import Structure
+from gecore.frontends.tensorflow.structure import SWITCHES, Structure
 from gecore.frontends.tensorflow.tensors import shape_of
 from gecore.ir.dtypes import DType
-
-PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 
 # Operators that are run for their effect, and whose results are no prediction.
 _LEFTOVERS = re.compile(
@@ -71,7 +69,7 @@ class Model:
 
     def placeholders(self) -> list[Ref]:
         """The tensors that could be fed as they are: the signature's, and then each Placeholder of numbers."""
-        nodes = (node for node in self.nodes.values() if node.op in PLACEHOLDERS)
+        nodes = (node for node in self.nodes.values() if node.op == "Placeholder")
         refs = dict.fromkeys([*self.inputs.values(), *(Ref(node.name) for node in nodes)])
         return [ref for ref in refs if ref.node in self.nodes and self.dtype_at(ref) is not None]
 
@@ -107,15 +105,12 @@ class Model:
         if self.outputs is not None:
             return self.outputs
         nodes = self.nodes.values()
-        structure, is_fed = Structure(self.nodes, self.nodes), dict[str, bool]()
-        for node in structure.order:
-            is_source = node.op.startswith("Placeholder") and self.dtype_at(Ref(node.name)) is not None
-            is_fed[node.name] = is_source or any(is_fed.get(ref.node) for ref in node.inputs)
+        structure, fed = Structure(self.nodes, self.nodes), self._fed_nodes()
         candidates = [
             node
             for node in nodes
-            if (is_fed[node.name] or not any(is_fed.values()))
-            and not (_LEFTOVERS.fullmatch(node.op) or node.op.startswith("Placeholder") or node.op == "Switch")
+            if (node.name in fed or not fed)
+            and not (_LEFTOVERS.fullmatch(node.op) or node.op.startswith("Placeholder") or node.op in SWITCHES)
         ]
         # `cond` and `while_loop` make some nodes whether or not anything reads them.
         predicates = {node.inputs[1] for node in nodes if node.op == "Switch"}
@@ -136,6 +131,20 @@ class Model:
         if not ends:
             raise GeError("it is not clear what the model's outputs are: name them with `outputs=` or --out_nodes")
         return {str(ref): ref for node in ends for ref in _outputs_of(node)}
+
+    def _fed_nodes(self) -> set[str]:
+        """Those whose results depend on an input."""
+        readers: dict[str, list[str]] = {}
+        for node in self.nodes.values():
+            for ref in node.inputs:
+                readers.setdefault(ref.node, []).append(node.name)
+        pending = [name for name in readers if name in self.nodes and self.nodes[name].op.startswith("Placeholder")]
+        pending, fed = [name for name in pending if self.dtype_at(Ref(name)) is not None], set[str]()
+        while pending:
+            if (name := pending.pop()) not in fed:
+                fed.add(name)
+                pending += readers.get(name, ())
+        return fed
 
 
 def _outputs_of(node: Node) -> list[Ref]:

@@ -4,6 +4,7 @@ from gecore.ops.onnx import (
     arithmetic,
     control,
     detection,
+    estimators,
     features,
     fourier,
     gguf,
@@ -21,6 +22,6 @@ from gecore.ops.onnx import (
 )
 
 __all__ = [
-    "arithmetic", "control", "detection", "features", "fourier", "gguf", "host", "indexing", "matrices", "quantisation",
-    "random", "recurrent", "sampling", "sequences", "training", "trees", "windows",
+    "arithmetic", "control", "detection", "estimators", "features", "fourier", "gguf", "host", "indexing", "matrices",
+    "quantisation", "random", "recurrent", "sampling", "sequences", "training", "trees", "windows",
 ]  # fmt: skip
