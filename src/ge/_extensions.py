@@ -19,7 +19,7 @@ PLUGIN_SOURCES = {
     "ge.passes": ("ASCEND_GE_PY_PASS_PATH", "ge.passes.plugins"),
 }
 
-_initialised: set[str] = set()  # while a session or the offline builder is, the variables are not read again
+_initialised: set[str] = set()  # while sessions or the offline builder are, unsetting a variable unloads nothing
 
 
 def may_take_part() -> bool:
@@ -55,15 +55,17 @@ def _plugins_of(package: str) -> Plugins | None:
     return plugins
 
 
-def load() -> None:
+def load(*, afresh: bool = False) -> None:
     """Import the plugins that are missing. Operators come first, since passes may use them."""
-    for package in PLUGIN_SOURCES:
-        if not (_initialised and package == "ge.passes") and (plugins := _plugins_of(package)):
+    for package, (variable, _) in PLUGIN_SOURCES.items():
+        if (os.environ.get(variable) or not _initialised) and (plugins := _plugins_of(package)):
+            if afresh:
+                plugins.unload()
             plugins.ensure_loaded()
 
 
 def initialise(owner: str) -> None:
-    load()
+    load(afresh=owner not in _initialised)
     _initialised.add(owner)
 
 

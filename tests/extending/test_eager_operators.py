@@ -7,7 +7,7 @@ import pytest
 
 import acl
 import ge
-from extensions import INFERRED, assert_runs, fuse, private_model
+from extensions import INFERRED, assert_runs, fuse, graph_of, private_model
 from ge import custom_op
 from ge.custom_op import EagerExecuteOp, register_op_impl
 from ge.es.all import Abs, Neg
@@ -53,6 +53,7 @@ def test_the_context_form_from_onnx_and_the_builder():
             instances.add(self)
 
     assert_runs(built("AddCustom"), [X, Y], [X + Y])
+    assert_runs(graph_of(lambda x: custom_op.call_op_impl("AddCustom", [x, Y]), [-1, 5]), [X], [X + Y])
     fuse(lambda a: Neg(a), lambda a: Abs(a), stage=INFERRED)
     proto = private_model("""(float[n, 5] a, float[n, 5] b) => (float[n, 5] y) {
         c = com.example.AddCustom <ignored = 1> (a, "", b)

@@ -13,7 +13,7 @@ import pytest
 import ge
 from extensions import FIRST, FUSED, INFERRED, LAST, assert_runs, edit, fuse, graph_of, nodes_of, operators_after_passes
 from ge import offline_compile, passes
-from ge.es.all import Abs, MatMul, Neg, Relu
+from ge.es.all import Abs, AssignAdd, MatMul, Neg, Relu
 from ge.ge_global import GeApi
 from ge.graph import Operator
 from ge.session import Session
@@ -300,3 +300,18 @@ def test_a_package_installed_later_is_found_despite_the_cache(tmp_path):
     (info / "METADATA").write_text("Name: plugged\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[ge.passes.plugins]\nplugged = plugged\n")
     assert "the pass 'Installed' failed" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+
+def test_a_session_keeps_its_plugins_and_its_variables(tmp_path, monkeypatch):
+    (tmp_path / "plugged.py").write_text(PLUGIN.format(name="Plugged").replace("False", "True"))
+    monkeypatch.setenv("ASCEND_GE_PY_PASS_PATH", str(tmp_path))
+    GeApi.ge_initialize({"ge.graphRunMode": "0"})
+    monkeypatch.delenv("ASCEND_GE_PY_PASS_PATH")
+    fuse(lambda a: Neg(a), lambda a: Abs(a), stage=LAST)
+    session = Session()
+    session.add_graph(
+        0, graph_of(lambda x: AssignAdd(x.get_owner_builder().create_variable(0, "sum", X), Neg(x)), None)
+    )
+    for turns in (1, 2):
+        np.testing.assert_allclose(session.run_graph(0, [X])[0].data, X + turns * abs(X), atol=1e-6)
+    assert names() == ["Plugged", "Fuse"]

@@ -12,6 +12,7 @@ from ge.custom_op.eager import BaseCustomOp, EagerExecuteOp, EagerOpExecutionCon
 from ge.custom_op.forms import CustomOp, expansion, host, kernel
 from ge.custom_op.registry import (
     OpImplDescriptor,
+    call_op_impl,
     clear_registered_op_impls,
     get_registered_op_impl_by_descriptor_key,
     get_registered_op_impl_dicts,
@@ -23,6 +24,6 @@ from gecore.ir.graph import Value
 
 __all__ = [
     "BaseCustomOp", "CustomOp", "DType", "EagerExecuteOp", "EagerOpExecutionContext", "OpImplDescriptor", "Value",
-    "bootstrap", "clear_registered_op_impls", "expansion", "get_registered_op_impl_by_descriptor_key",
+    "bootstrap", "call_op_impl", "clear_registered_op_impls", "expansion", "get_registered_op_impl_by_descriptor_key",
     "get_registered_op_impl_dicts", "get_registered_op_impls", "host", "kernel", "ops", "register_op_impl",
 ]  # fmt: skip

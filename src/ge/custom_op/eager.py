@@ -98,15 +98,14 @@ class EagerOpExecutionContext(_View):
 
 def _allocated(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     """Zeros in acl's device memory, since programs for GE get at a tensor through `acl.rt.memcpy`."""
-    count = math.prod(shape)
-    size = max(count * dtype.itemsize, 1)
+    size = max(math.prod(shape) * dtype.itemsize, 1)
     address, status = acl.rt.malloc(size, 0) if min(shape, default=0) >= 0 and size < 2**63 else (0, 1)
     if status:
         raise GeError(f"cannot allocate {dtype}{list(shape)}")
     memory = (ctypes.c_uint8 * size).from_address(address)
     weakref.finalize(memory, acl.rt.free, address).atexit = False
     ctypes.memset(memory, 0, size)
-    return np.frombuffer(memory, dtype, count).reshape(shape)
+    return np.ndarray(shape, dtype, np.ctypeslib.as_array(memory))
 
 
 def _on_device(array: Array) -> Array:

@@ -42,7 +42,7 @@ class CustomOp:
         if OPERATORS.get(self.name) is not self._operator:
             raise GeError(f"the custom operator {self.name} has been unregistered, or declared anew")
         given = [x for each in (*args, *kwargs.values()) for x in (each if isinstance(each, list | tuple) else [each])]
-        if any(isinstance(x, Value) for x in given) or (not args and building.get(None)):
+        if any(isinstance(x, Value) for x in given) or (not args and building.get(None) is not None):
             return ops._call(self._operator, args, kwargs)
         return self._for_builder(*args, **kwargs)
 

@@ -6,17 +6,23 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from ge._arguments import integer
 from ge._registry import Descriptors
 from ge.custom_op._signatures import result_types
 from ge.custom_op.eager import EagerExecuteOp, execute
-from gecore.errors import blaming_users_code
+from gecore.errors import GeError, blaming_users_code, nearest
+from gecore.frontends.built.prototypes import prototype_of
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Value
 from gecore.ops.custom import UndeclaredOperator, is_built_in, undeclare
 from gecore.ops.declaration import OPERATORS
 from gecore.ops.host import ResultType
+
+if TYPE_CHECKING:
+    from ge.es import TensorHolder
+    from ge.es.tensor_like import TensorLike
 
 C = TypeVar("C", bound=type[EagerExecuteOp])
 
@@ -74,6 +80,21 @@ def register_op_impl(*, op_type: str) -> Callable[[C], C]:
         return cls
 
     return register
+
+
+def call_op_impl(op_type: str, inputs: Sequence[TensorLike], outputs: int = 1) -> list[TensorHolder]:
+    """Adds a node of a registered type to the builder of the inputs. GE generates such functions from C++."""
+    from ge.es import TensorHolder
+    from ge.es.tensor_like import convert_to_tensor_holder, resolve_builder
+
+    prototype = prototype_of(op_type) if isinstance(OPERATORS.get(op_type), UndeclaredOperator) else None
+    if prototype is None:
+        raise GeError(f"no implementation of '{op_type}' is registered{nearest(op_type, IMPLEMENTATIONS.entries())}")
+    builder, node = resolve_builder(*inputs), prototype.new_node("", {"x": len(inputs)}, integer(outputs, "outputs"))
+    for port, x in enumerate(inputs):
+        node.set_input(port, builder._own(convert_to_tensor_holder(x, builder))._value())
+    builder._add(node)
+    return [TensorHolder._of(builder, node, port) for port in range(outputs)]
 
 
 def get_registered_op_impls() -> list[OpImplDescriptor]:

@@ -115,7 +115,7 @@ def _as_graph_hook(expression: Callable[..., Any], takes_match: bool) -> Callabl
 def _outputs_of(result: object, role: str) -> list[TensorHolder]:
     from ge.es import TensorHolder
 
-    outputs = list(result) if isinstance(result, list | tuple) else [result]
+    outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
     if not outputs or not all(isinstance(each, TensorHolder) for each in outputs):
         raise TypeError(f"{role} must return a TensorHolder, a list of them or a Graph, not {result!r}")
     return outputs
