@@ -274,6 +274,14 @@ def convolutions(feed):
     w, deep, one, two = feed.weights(3, 2, 4, 6), feed.weights(2, 3, 3, 2, 4), [1, 1, 1, 1], [1, 2, 2, 1]
     explicit = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 2, 1, 0, 3, 0, 0]}
 
+    mirrored = {
+        "paddings": [[0, 0], [1, 2], [2, 0], [0, 0]],
+        "mode": "REFLECT",
+        "filter": w,
+        "strides": two,
+        "padding": "VALID",
+    }
+
     def conv(x, **attributes):
         return raw.Conv2D(input=x, filter=w, **attributes)
 
@@ -294,6 +302,8 @@ def convolutions(feed):
         ),
         tf.nn.conv3d(volume, deep, [1] * 5, "VALID"),
         tf.nn.atrous_conv2d(any_size, w, 2, "SAME"),
+        raw.FusedPadConv2D(input=x[:1], **mirrored),  # TensorFlow's kernel reads only the first image of a batch
+        raw.FusedResizeAndPadConv2D(input=x[:1], size=[9, 5], **mirrored),
         tf.nn.conv1d(x[:, 0], w[0], 2, "SAME"),
     ]
 
@@ -409,7 +419,7 @@ def resizes(feed):
 @case
 def filters(feed):
     x, rgb = feed.normal(2, 9, 7, 2), feed.uniform(2, 3, 4, 3)
-    kernels = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic".split()
+    kernels = ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"]
     move = {"images": x, "size": [4, 10], "scale": [0.45, 1.3], "translation": [0.3, -1.0]}
     boxes = feed([[0.1, 0.2, 0.8, 0.9], [0.9, -0.3, 0.2, 1.2], [0.0, 0.0, 1.0, 1.0]], open=[0])
     crops = {"image": x, "boxes": boxes, "box_ind": feed([1, 0, 1], open=[0])}
@@ -472,6 +482,7 @@ def quantisers(feed):
             raw.FakeQuantWithMinMaxArgs(inputs=x, min=-1, max=3, num_bits=4, narrow_range=True),
         ],
         [raw.FakeQuantWithMinMaxVars(inputs=x, min=low[0] * k, max=high[0] * k) for k in (0.0, 1.0)],
+        raw.QuantizeAndDequantizeV3(**ranged, num_bits=3),
         raw.FakeQuantWithMinMaxVarsPerChannel(inputs=x, min=low, max=high),
         [
             raw.QuantizeAndDequantizeV2(**ranged),
@@ -498,6 +509,12 @@ def cells(feed):
         [y[6] for y in each("BlockLSTM BlockLSTMV2", seq_len_max=feed(3, np.int64), x=x, **state, **weights)],
         raw.GRUBlockCell(x=x[0], h_prev=state["h_prev"], **gru),
     ]
+
+
+@case
+def stateless_random_numbers(feed):
+    seed = feed([7, -3])
+    return tf.random.stateless_uniform(feed([2, 5]), seed), tf.random.stateless_normal([7], seed)
 
 
 @case

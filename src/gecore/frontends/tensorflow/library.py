@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import gecore.frontends.tensorflow.converters  # noqa: F401 (declares the converters)
 from gecore import limits
 from gecore.errors import GeError
-from gecore.frontends.tensorflow.nodes import CONTROL, Body, Node, Ref, read_nodes
+from gecore.frontends.tensorflow.nodes import CONTROL, Body, Node, Ref, bodies_of, read_nodes
 from gecore.frontends.tensorflow.registry import converter_for
 from gecore.frontends.tensorflow.structure import Structure
 
@@ -85,19 +85,3 @@ class Library:
         if len(names) > 1 and output not in names:
             raise GeError(f"a function reads the output '{output}' of a {op}, which has only {', '.join(names)}")
         return names.index(output) if len(names) > 1 else 0
-
-
-def bodies_of(node: Node) -> list[Body]:
-    """The bodies that a node may run."""
-    values = (each for value in node.attrs.values() for each in (value if isinstance(value, tuple) else [value]))
-    return [value for value in values if isinstance(value, Body)]
-
-
-def with_inner_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
-    """The nodes, and those of all the bodies that they may run."""
-    pending, seen = list(nodes), set[Body]()
-    while pending:
-        yield (node := pending.pop())
-        for body in bodies_of(node):
-            pending += [] if body in seen else body.nodes
-            seen.add(body)

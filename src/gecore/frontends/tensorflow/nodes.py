@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from gecore.errors import GeError
 from gecore.frontends.tensorflow.schema import AttrValue
 from gecore.frontends.tensorflow.tensors import attribute_value
 
-# Gives its one input, whatever that is, at both of its ports. It is what is left of a Switch, an Enter and the like.
+# Gives its one input, whatever that is, at each of its ports. It is what is left of a Switch, an Enter and the like.
 FORWARD = "_Forward"
 # The port of a control edge.
 CONTROL = -1
@@ -38,7 +38,7 @@ class Ref(NamedTuple):
 
 @dataclass(eq=False)
 class Node:
-    """An attribute is an AttrValue until it is first asked for. Functions become bodies in `Library.bodies_of`."""
+    """An attribute is an AttrValue until it is first asked for. `Library` puts bodies in place of functions."""
 
     name: str
     op: str
@@ -110,3 +110,19 @@ class Body:
     @cached_property
     def _copies(self) -> dict[str, Ref]:
         return {node.name: node.inputs[0] for node in self.nodes if node.op in ("Identity", FORWARD) and node.inputs}
+
+
+def bodies_of(node: Node) -> list[Body]:
+    """The bodies that a node may run."""
+    values = (each for value in node.attrs.values() for each in (value if isinstance(value, tuple) else [value]))
+    return [value for value in values if isinstance(value, Body)]
+
+
+def with_inner_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, and those of all the bodies that they may run."""
+    pending, seen = list(nodes), set[Body]()
+    while pending:
+        yield (node := pending.pop())
+        for body in bodies_of(node):
+            pending += [] if body in seen else body.nodes
+            seen.add(body)

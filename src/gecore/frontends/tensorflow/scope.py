@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from gecore.errors import GeError
 from gecore.frontends.tensorflow.items import KINDS, Complex, Item, Unsupported, Variable
-from gecore.frontends.tensorflow.library import bodies_of, with_inner_nodes
-from gecore.frontends.tensorflow.nodes import Body, Node, Ref
+from gecore.frontends.tensorflow.nodes import Body, Node, Ref, bodies_of, with_inner_nodes
 from gecore.frontends.tensorflow.registry import Site, converter_for
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Value

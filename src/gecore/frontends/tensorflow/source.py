@@ -11,8 +11,8 @@ from gecore.errors import GeError
 from gecore.frontends.built.variables import keep_inside
 from gecore.frontends.input_shapes import DeclaredShapes
 from gecore.frontends.source import Source, SourceNode, TypedGraph
-from gecore.frontends.tensorflow.library import with_inner_nodes
 from gecore.frontends.tensorflow.model import Model
+from gecore.frontends.tensorflow.nodes import with_inner_nodes
 from gecore.frontends.tensorflow.registry import converter_for
 from gecore.frontends.tensorflow.translation import declared_inputs, pruned, translate
 from gecore.ir.dtypes import Array

@@ -1,4 +1,4 @@
-"""From a bag of nodes to a body: pruned, in order, and with the control flow of TensorFlow 1 as If and While.
+"""From a bag of nodes to a body: pruned, in order, and with the control flow of TensorFlow 1 as Case and While.
 
 In TensorFlow 1 a Switch sends a tensor one of two ways, and a Merge takes whichever arrives. So each tensor has
 *guards*: the sides of predicates, and the frames of loops, on which its existence depends. A branch or a loop is
@@ -9,22 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gecore import limits
 from gecore.errors import GeError
-from gecore.frontends.tensorflow.nodes import FORWARD, Body, Node, Ref
+from gecore.frontends.tensorflow.nodes import FORWARD, Body, Node, Ref, bodies_of
 
 
 class Side(NamedTuple):
     predicate: Ref
-    taken: bool
+    port: int
 
 
 Guard = Side | str  # or the name of a frame
 Guards = frozenset[Guard]
 
-_ARITIES = {"Switch": 2, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1}
+# The second has a port for each branch of a Case.
+SWITCHES = ("Switch", "_SwitchN")
+_ARITIES = {"Switch": 2, "_SwitchN": 2, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1}
 
 
 class Structure:
@@ -54,8 +56,8 @@ class Structure:
         if ref in self._fed or ref.node not in self._guards:
             return frozenset()
         guards, node = self._guards[ref.node], self._nodes[ref.node]
-        if node.op == "Switch" and ref.port >= 0 and not self._is_loop_switch(node):
-            return guards | {Side(self._origin(node.inputs[1]), ref.port == 1)}
+        if node.op in SWITCHES and ref.port >= 0 and not self._is_loop_switch(node):
+            return guards | {Side(self._origin(node.inputs[1]), ref.port)}
         return guards
 
     def body(self, name: str, results: Sequence[Ref], effects: Sequence[Ref] = ()) -> Body:
@@ -179,9 +181,9 @@ class Structure:
 
     def _structured(self, node: Node, within: tuple[Guard, ...]) -> Node:
         """What stands for a node under these guards."""
-        if node.op == "Switch":
-            side = Side(self._origin(node.inputs[1]), True)
-            if not (self._is_loop_switch(node) or side in within or side._replace(taken=False) in within):
+        if node.op in SWITCHES:
+            decided = {guard.predicate for guard in within if isinstance(guard, Side)}
+            if not self._is_loop_switch(node) and self._origin(node.inputs[1]) not in decided:
                 return node
         elif node.op == "Exit":
             frame, merge, condition = self._left_by(node)
@@ -196,12 +198,15 @@ class Structure:
         return replace(node, op=FORWARD, inputs=node.inputs[:1])
 
     def _predicate_of(self, merge: Node) -> Ref | None:
-        """The predicate on whose two sides the two inputs of a Merge lie."""
-        if merge.op != "Merge" or len(merge.inputs) != 2:
+        """The predicate on each of whose sides one input of a Merge lies."""
+        if merge.op != "Merge" or len(merge.inputs) < 2:
             return None
-        ours, theirs = map(self.guards, merge.inputs)
-        split = [each for each in ours if isinstance(each, Side) and each._replace(taken=not each.taken) in theirs]
-        return min(split).predicate if split else None
+        guards = list(map(self.guards, merge.inputs))
+
+        def splits(predicate: Ref) -> bool:
+            return all(sum(Side(predicate, port) in each for each in guards) == 1 for port in range(len(guards)))
+
+        return min(filter(splits, (each.predicate for each in guards[0] if isinstance(each, Side))), default=None)
 
     def _group_of(self, merge: Node) -> list[Node]:
         """The Merges of one `cond`, which were made one after another."""
@@ -210,7 +215,7 @@ class Structure:
             if not 0 <= place < len(self.order):
                 return False
             other = self.order[place]
-            is_alike = self._guards[other.name] == self._guards[merge.name]
+            is_alike = (self._guards[other.name], len(other.inputs)) == (self._guards[merge.name], len(merge.inputs))
             return is_alike and self._predicate_of(other) == self._predicate_of(merge)
 
         first = last = int(self._places[merge.name])
@@ -224,15 +229,15 @@ class Structure:
         predicate = self._predicate_of(merges[0])
         assert predicate is not None
 
-        def branch(name: str, side: Side) -> tuple[Body, list[Ref]]:
+        def branch(side: Side) -> tuple[Body, list[Ref]]:
             results = [next(ref for ref in merge.inputs if side in self.guards(ref)) for merge in merges]
-            return self._cut(name, results, (), lambda ref: side not in self.guards(ref), (*within, side))
+            return self._cut(merges[0].name, results, (), lambda ref: side not in self.guards(ref), (*within, side))
 
-        cuts = [branch("then_branch", Side(predicate, True)), branch("else_branch", Side(predicate, False))]
+        cuts = [branch(Side(predicate, port)) for port in range(len(merges[0].inputs))]
         captured = list(dict.fromkeys(ref for body, _ in cuts for ref in body.parameters))
-        bodies = {body.name: replace(body, parameters=captured) for body, _ in cuts}
+        bodies = {"branches": tuple(replace(body, parameters=captured) for body, _ in cuts)}
         after = [ref for _, refs in cuts for ref in refs]
-        self._built[merges[0].name] = node = self._add(merges[0], "If", [predicate, *captured], after, bodies)
+        self._built[merges[0].name] = node = self._add(merges[0], "Case", [predicate, *captured], after, bodies)
         return node
 
     def _loop(self, frame: str, condition: Node, within: tuple[Guard, ...]) -> Node:
@@ -258,11 +263,12 @@ class Structure:
         self._built[frame] = node = self._add(first, "While", inputs, after, bodies)
         return node
 
-    def _add(self, first: Node, op: str, inputs: list[Ref], after: list[Ref], bodies: dict[str, Body]) -> Node:
+    def _add(self, first: Node, op: str, inputs: list[Ref], after: list[Ref], bodies: dict[str, Any]) -> Node:
         """A new node, just before the first that reads it."""
         name = f"{first.name.rpartition('/')[0] or first.name}/{op}"
         while name in self._nodes:
             name += "_"
-        node = self._nodes[name] = Node(name, op, inputs, after, bodies, any(body.writes for body in bodies.values()))
+        node = self._nodes[name] = Node(name, op, inputs, after, bodies)
+        node.writes = any(body.writes for body in bodies_of(node))
         self._places[name], self._guards[name] = self._places[first.name] - 0.5, self._guards[first.name]
         return node

@@ -39,7 +39,8 @@ def pruned(model: Model, outputs: Sequence[Ref], fed: Collection[Ref]) -> Body:
 
 def declared_inputs(model: Model) -> dict[str, DeclaredShape | None]:
     """The inputs in order, each with its declared shape. Other outputs than the model's own may need fewer."""
-    refs = list(model.inputs.values()) or model.placeholders()
+    read = {ref for node in model.nodes.values() for ref in node.inputs}
+    refs = list(model.inputs.values()) or [ref for ref in model.placeholders() if ref in read]
     return {model.name_of(ref): model.shape_at(ref) for ref in refs if ref.node in model.nodes}
 
 
@@ -64,7 +65,8 @@ def translate(
     placeholders = model.placeholders()
     body = pruned(model, list(results.values()), {*placeholders, *given, *fixed, *defaults})
 
-    kept = {*body.parameters, *given, *(model.inputs.values() if outputs is None else ())}
+    promised = {*given, *(model.inputs.values() if outputs is None else ())}
+    kept = {*body.parameters, *promised}
     fed = [ref for ref in dict.fromkeys([*placeholders, *given]) if ref in kept and ref not in {*fixed, *defaults}]
     sizes = {model.name_of(ref): shape for ref, shape in {**given, **{r: a.shape for r, a in fixed.items()}}.items()}
     declared = {model.name_of(ref): model.shape_at(ref, model.name_of(ref) in sizes) for ref in (*fed, *fixed)}
@@ -84,6 +86,9 @@ def translate(
                 items |= {ref: _named_constant(model.name_of(ref), array) for ref, array in fixed.items()}
                 translation = _convert(body, items, list(results), sorted(variables), scope, graph)
             if scope.written <= variables:
+                unread = [items[ref] for ref in every_type if ref not in promised]  # if only pruned branches read them
+                graph.inputs = [x for x in graph.inputs if x.uses or x not in unread]
+                graph.defaults = {x.name: graph.defaults[x.name] for x in graph.inputs if x.name in graph.defaults}
                 return translation
         except NeedsConstant as error:
             culprits = [value.name for value in graph.inputs if value in unknown_sources(error.values)]
@@ -147,10 +152,10 @@ def _defaults(model: Model) -> dict[Ref, Array]:
         ref = Ref(node.name)
         if node.op == "PlaceholderWithDefault" and node.inputs and ref not in model.inputs.values():
             source = model.nodes.get(node.inputs[0].node)
-            if source and source.op == "Const" and model.dtype_at(Ref(source.name)) not in (None, DType.BOOL):
+            if source and source.op == "Const":
                 with contextlib.suppress(GeError, Unsupported):  # reported by the node, if it is needed
                     array = source.attribute("value")
-                    if isinstance(array, np.ndarray) and array.size <= DEFAULT_LIMIT:
+                    if isinstance(array, np.ndarray) and array.dtype != bool and array.size <= DEFAULT_LIMIT:
                         found[ref] = array
     return found
 

@@ -8,8 +8,20 @@ from gecore.ops.tensorflow import (
     images,
     lists,
     quantisation,
+    random,
     segments,
     windows,
 )
 
-__all__ = ["arithmetic", "arrays", "cells", "detection", "images", "lists", "quantisation", "segments", "windows"]
+__all__ = [
+    "arithmetic",
+    "arrays",
+    "cells",
+    "detection",
+    "images",
+    "lists",
+    "quantisation",
+    "random",
+    "segments",
+    "windows",
+]

@@ -10,11 +10,13 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops import activations, products, reductions, searching, shapes
 from gecore.ops import arithmetic as ge
+from gecore.ops.arrays import int_of
 from gecore.ops.onnx import arithmetic as onnx
 from gecore.ops.onnx import random
 from gecore.ops.onnx.matrices import Det
 from gecore.ops.tensorflow import arithmetic as tf
 from gecore.ops.tensorflow import quantisation
+from gecore.ops.tensorflow import random as stateless
 
 same_name(ge.Add, ge.AddV2, ge.Sub, ge.Mul, ge.RealDiv, ge.FloorDiv, ge.TruncateDiv, ge.Mod, ge.FloorMod, ge.Pow)
 same_name(ge.Maximum, ge.Minimum, ge.SquaredDifference, ge.AddN, ge.BiasAdd, ge.SelectV2)
@@ -100,9 +102,20 @@ def _fake_quant(
     return quantisation.FakeQuantWithMinMaxVars(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
 
 
+@converts("QuantizeAndDequantizeV3")
+def _quantise_to_bits(
+    *inputs: Value, signed_input: bool = True, range_given: bool = True, narrow_range: bool = False, axis: int = -1
+) -> list[Value]:
+    attributes = {"signed_input": signed_input, "range_given": range_given, "narrow_range": narrow_range, "axis": axis}
+    return quantisation.QuantizeAndDequantize.emit(inputs[:3], attributes | {"num_bits": int_of(inputs[3], "num_bits")})
+
+
 # In TensorFlow too, a node with a seed gives other numbers in each call. Which ones is its own affair.
 converts("RandomUniform", seed=None)(random.RandomUniform)
 converts("RandomStandardNormal", seed=None)(random.RandomNormal)
+converts("StatelessRandomUniformV2", kind="uniform")(stateless.StatelessRandom)
+converts("StatelessRandomNormalV2", kind="normal")(stateless.StatelessRandom)
+same_name(stateless.StatelessRandomGetKeyCounter)
 
 
 @converts("RandomUniformInt")

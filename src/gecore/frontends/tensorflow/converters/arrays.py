@@ -43,7 +43,7 @@ for _kind in ("Sum", "Prod", "Max", "Min"):
     converts(f"Segment{_kind}", f"UnsortedSegment{_kind}", kind=_kind)(segments.SegmentReduce)
 
 
-@converts("Const", "HostConst")
+@converts("Const")
 def _const(*, value: Array) -> Value:
     return shapes.Const(value=value)
 
@@ -79,7 +79,7 @@ def _squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 
 
 @converts("MirrorPad")
-def _mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
+def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
     check_choice("mode", mode, ("REFLECT", "SYMMETRIC"))
     return slicing.PadV3(x, paddings, mode=mode.lower())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from gecore import limits
 from gecore.errors import GeError
 from gecore.frontends.tensorflow.forms import Forms, once_settled
 from gecore.frontends.tensorflow.items import Item, Unsupported, Variable
@@ -25,8 +26,8 @@ _UNTAKEN = "an output on the side of a Switch that is never taken"
 
 
 @converts(FORWARD)
-def _forward(x: Item) -> list[Item]:
-    return [x, x]
+def _forward(x: Item, *, site: Site) -> list[Item | None]:
+    return _by_port(site, [x] * len(site.wanted))
 
 
 def _read(x: Item, site: Site) -> Item:
@@ -34,7 +35,7 @@ def _read(x: Item, site: Site) -> Item:
 
 
 @converts("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "CheckNumericsV2", "DeepCopy")
-@converts("GuaranteeConst", "DebugIdentity", "DebugIdentityV2", "PlaceholderWithDefault")
+@converts("GuaranteeConst", "DebugIdentityV2", "PlaceholderWithDefault")
 def _identity(x: Item, *, site: Site) -> Item:
     return _read(x, site)
 
@@ -51,7 +52,7 @@ def _first(x: Item, *shown: Item) -> Item:
 
 @converts("Switch", outputs="output_false output_true")
 def _switch(data: Item, pred: Value, *, site: Site) -> list[Item]:
-    """One that `Structure` has not made a part of an If, as tools that fold constants leave behind."""
+    """One that `Structure` has not made a part of a Case, as tools that fold constants leave behind."""
     if pred.dtype is not DType.BOOL or pred.rank:
         raise GeError(f"the predicate must be one bool, not {pred.type}")
     if pred.constant is not None:
@@ -62,7 +63,7 @@ def _switch(data: Item, pred: Value, *, site: Site) -> list[Item]:
 
 @converts("Merge", outputs="output value_index")
 def _merge(*inputs: Item) -> list[Item]:
-    """As for Switch. A Merge of an If has just that one's output as its input."""
+    """As for Switch. The Merge of a Case has just that one's output as its input."""
     live = [x for x in inputs if not (isinstance(x, Unsupported) and _UNTAKEN in x.causes())] or inputs[:1]
     if len(live) != 1:
         raise GeError("its inputs do not lie on the two sides of one Switch")
@@ -72,6 +73,7 @@ def _merge(*inputs: Item) -> list[Item]:
 def _by_port(site: Site, items: Sequence[Item]) -> list[Item | None]:
     """The outputs of a node, from those of them that are read."""
     found = dict(zip(sorted(site.wanted), items))
+    limits.check_nodes(max(found, default=0))
     return [found.get(port) for port in range(max(found, default=-1) + 1)]
 
 
@@ -123,6 +125,9 @@ def _if(cond: Value, *arguments: Item, then_branch: Body, else_branch: Body, sit
 
 @converts("Case", "StatelessCase")
 def _case(index: Value, *arguments: Item, branches: Sequence[Body], site: Site) -> list[Item | None]:
+    """One that is made of Switches and Merges has a bool as its index."""
+    if index.dtype is DType.BOOL and len(branches) == 2:
+        return _if(index, *arguments, then_branch=branches[1], else_branch=branches[0], site=site)
     if index.constant is not None:
         number = int(index.constant.item())
         return _call(*arguments, f=branches[number if 0 <= number < len(branches) else -1], site=site)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gecore.frontends.tensorflow.converters.arrays import mirror_pad
 from gecore.frontends.tensorflow.registry import constant, converts, same_name
 from gecore.ir.graph import Value
 from gecore.ops import convolution, pooling, resize
@@ -56,6 +57,21 @@ def _conv_2d(
         return convolution.DepthwiseConv2D.emit([x, filter], shared | {"pads": pads})[0]
     groups = windows.group_count(extents["C"], filter, depthwise=False)
     return convolution.Conv2D.emit([x, filter], {**shared, "pads": pads, "groups": groups})[0]
+
+
+@converts("FusedPadConv2D")
+def _padded_conv(x: Value, paddings: Value, filter: Value, *, mode: str, strides: Ints, padding: str) -> Value:
+    """This and the next are made by `optimize_for_inference`."""
+    return _conv_2d(mirror_pad(x, paddings, mode=mode), filter, strides=strides, padding=padding, depthwise=False)
+
+
+@converts("FusedResizeAndPadConv2D")
+def _resized_conv(
+    x: Value, size: Value, *others: Value, resize_align_corners: bool = False, mode: str, strides: Ints, padding: str
+) -> Value:
+    paddings, filter = others
+    x = resize.ResizeBilinearV2(x, size, align_corners=resize_align_corners, dtype=x.dtype)
+    return _padded_conv(x, paddings, filter, mode=mode, strides=strides, padding=padding)
 
 
 @converts("Conv3D")

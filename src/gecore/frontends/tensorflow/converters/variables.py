@@ -20,7 +20,7 @@ def _value(variable: Item, site: Site) -> Value:
 
 
 @converts("VarHandleOp", reference=False)
-@converts("Variable", "VariableV2", reference=True)
+@converts("VariableV2", reference=True)
 def _handle(*, reference: bool, site: Site) -> Variable:
     return Variable(site.node.name, reference)
 
@@ -83,14 +83,23 @@ def _scatter(variable: Item, indices: Value, updates: Value, *, reduction: str, 
 
 
 @converts("ResourceStridedSliceAssign", "StridedSliceAssign", writes=True)
-def _assign_slice(variable: Item, begin: Value, end: Value, strides: Value, value: Value, *, site: Site) -> Value:
-    masks = {name: site.node.attribute(name, 0) for name in TensorStridedSliceUpdate.attributes}
-    return _stored(
-        variable, TensorStridedSliceUpdate(_value(variable, site), begin, end, strides, value, **masks), site
+def _assign_slice(
+    variable: Item,
+    *others: Value,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    site: Site,
+) -> Value:
+    masks = dict(
+        zip(TensorStridedSliceUpdate.attributes, (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask))
     )
+    return _stored(variable, TensorStridedSliceUpdate.emit([_value(variable, site), *others], masks)[0], site)
 
 
-@converts("Placeholder", "PlaceholderV2")
+@converts("Placeholder")
 def _placeholder(*, dtype: DType) -> Value:
     """One that is not fed: it is of a type that is not supported, or no input of the signature."""
     raise Unsupported("a Placeholder that is not among the inputs")
