@@ -16,24 +16,30 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from torch_frontend import opinfo
 
 
+def fault_of(op: object, samples: list, args: argparse.Namespace) -> str:
+    try:
+        opinfo.check(op, samples, dynamic=args.dynamic, backward=args.backward)
+    except Exception as error:
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return ""
+
+
 def sweep(args: argparse.Namespace) -> dict[str, dict]:
     dtype = getattr(torch, args.dtype)
     lines = args.log.read_text().splitlines() if args.log and args.log.exists() else []
     results = {result["name"]: result for result in map(json.loads, lines)}
     for name, op in opinfo.entries(dtype).items():
-        earlier = results.get(name, {})
-        if (name not in args.entries if args.entries else earlier.get("fault") == "") or (
-            args.backward and not op.supports_autograd
-        ):
+        if (args.entries and name not in args.entries) or (args.backward and not op.supports_autograd):
+            continue
+        result = results.setdefault(name, {"name": name, "fault": "not run", "core": None})
+        needs_class = result["core"] is None and not args.skip_core
+        if not result["fault"] and not needs_class:
             continue
         samples = opinfo.samples_of(op, args.samples, dtype, args.backward)
-        result = results[name] = {"name": name, "fault": "", "core": earlier.get("core")}
-        if result["core"] is None and not args.skip_core:
+        if needs_class:
             result["core"] = opinfo.decomposes_to_core(op, samples)
-        try:
-            opinfo.check(op, samples, dynamic=args.dynamic, backward=args.backward)
-        except Exception as error:
-            result["fault"] = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        if result["fault"]:
+            result["fault"] = fault_of(op, samples, args)
         if args.log:
             with args.log.open("a") as log:
                 print(json.dumps(result), file=log)

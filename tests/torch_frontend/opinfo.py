@@ -30,35 +30,34 @@ def _unseeded():
     return mock.patch.object(common_methods_invocations, "wrapper_set_seed", lambda op, *a, **k: op(*a, **k))
 
 
+def _run_all(op, samples):
+    return [op.op(*args, **kwargs) for args, kwargs in samples]
+
+
 def decomposes_to_core(op, samples):
-    """Whether PyTorch's own decompositions leave only Core ATen operators of every sample."""
-    for sample in samples:
-        leaves, spec = pytree.tree_flatten(sample)
-        places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    """Whether `torch.export`, with PyTorch's own decompositions, leaves only Core ATen operators of the samples."""
+    leaves, structure = pytree.tree_flatten(samples)
+    tensors = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
 
-        def call(*tensors, leaves=leaves, spec=spec, places=places):
-            given = dict(zip(places, tensors))
-            args, kwargs = pytree.tree_unflatten([given.get(place, leaf) for place, leaf in enumerate(leaves)], spec)
-            return op.op(*args, **kwargs)
+    class Samples(torch.nn.Module):
+        def forward(self, given):
+            return _run_all(op, pytree.tree_unflatten([given.get(*each) for each in enumerate(leaves)], structure))
 
-        module = type("Sample", (torch.nn.Module,), {"forward": staticmethod(call)})()
-        try:
-            with _unseeded(), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                graph = torch.export.export(module, tuple(leaves[place] for place in places)).run_decompositions().graph
-        except Exception:
-            return False
-        targets = [node.target for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]
-        if not all(torch.Tag.core in each.tags or "assert" in str(each) or "sym_" in str(each) for each in targets):
-            return False
-    return True
+    try:
+        with _unseeded(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            graph = torch.export.export(Samples(), (tensors,)).run_decompositions().graph
+    except Exception:
+        return False
+    targets = [node.target for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]
+    return all(torch.Tag.core in each.tags or "assert" in str(each) or "sym_" in str(each) for each in targets)
 
 
 def check(op, samples, *, dynamic=False, backward=False, **tolerances):
     """Raises unless all samples match, by default within `assert_close`'s own tolerances. They share one graph."""
 
     def run_all(samples):
-        return [op.op(*args, **kwargs) for args, kwargs in samples]
+        return _run_all(op, samples)
 
     def results_of(function):
         torch.manual_seed(0)

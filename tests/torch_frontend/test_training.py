@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from torch_frontend.harness import assert_close, compiled
 
@@ -88,3 +89,18 @@ def test_a_compiled_optimiser(foreach):
             model(x).square().sum().backward()
             step()
     assert_close(models[0].state_dict(), models[1].state_dict())
+
+
+def test_each_draw_is_its_own_also_under_checkpointing():
+    def block(x):
+        return F.dropout((x * x).sin(), 0.5).cos()
+
+    def function(x):
+        return checkpoint(block, x, use_reentrant=False) * torch.randn_like(x) * torch.randn_like(x)
+
+    x, results = torch.randn(4, 5, requires_grad=True), []
+    for run in (compiled(function), function):
+        torch.manual_seed(2)
+        y = run(x)
+        results.append((y, torch.autograd.grad(y.sum(), x)))
+    assert_close(*results)

@@ -48,7 +48,8 @@ def _forward_and_backward(*args: Any, **kwargs: Any) -> Any:
     """Cheap results are computed again in the backward graph, where they fuse, rather than kept."""
     from torch._functorch.partitioners import min_cut_rematerialization_partition  # slow to import
 
-    return min_cut_rematerialization_partition(*args, **kwargs)
+    with torch._functorch.config.patch(cse=False):  # which would merge two calls of `randn_like(x)`
+        return min_cut_rematerialization_partition(*args, **kwargs)
 
 
 def _needs_no_wrapper(graph: fx.GraphModule, examples: Sequence[Any]) -> bool:

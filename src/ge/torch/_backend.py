@@ -12,7 +12,7 @@ from torch import fx
 
 from ge.torch._collector import no_full_collections
 from ge.torch._config import CompilerConfig, settings_of
-from ge.torch._settings import Settings
+from ge.torch._settings import REPORTED, Settings
 from gecore.errors import GeError
 
 
@@ -25,6 +25,10 @@ class Backend:
 
     def __hash__(self) -> int:
         return hash(self.__name__)
+
+    def reset(self) -> None:
+        """`torch.compiler.reset` calls this."""
+        REPORTED.clear()
 
     def __call__(
         self, module: fx.GraphModule, examples: Sequence[Any], *, options: object = None, mode: str | None = None

@@ -53,6 +53,8 @@ def export(
     """
     if not isinstance(path, str | os.PathLike):
         raise GeError(f"path must say where the .om file goes, and cannot be a {type(path).__name__}")
+    if Path(path).suffix == ".air":
+        raise GeError("export writes a compiled .om: for an .air, use ge.torch.dynamo_export")
     model = ge.compile(_traced(module, args, kwargs, dynamic_shapes), **options)
     model.save(path)
     return model

@@ -19,7 +19,7 @@ from ge.torch._calls import SegmentCall
 from ge.torch._collector import no_full_collections
 from ge.torch._files import dump
 from ge.torch._gears import Gears
-from ge.torch._settings import Settings
+from ge.torch._settings import REPORTED, Settings
 from gecore.errors import GeError
 from gecore.frontends.torch.partition import (
     Segment,
@@ -31,8 +31,6 @@ from gecore.frontends.torch.partition import (
 from gecore.frontends.torch.segments import SegmentSource
 from gecore.frontends.torch.translation import Unconvertible, describe, find_converter, is_scalar_arithmetic, meta_of
 from gecore.runtime._native import available_cpus
-
-_reported: set[str] = set()  # the operators that a warning has named
 
 
 @dataclass(frozen=True)
@@ -166,8 +164,8 @@ class CompiledGraph:
         if reasons and self._settings.strict:
             raise Unconvertible(reasons)
         for node, reason in reasons.items():
-            if (name := describe(node, "")) not in _reported:
-                _reported.add(name)
+            if (name := describe(node, "")) not in REPORTED:
+                REPORTED.add(name)
                 what = describe(node, reason)
                 warnings.warn(f"graph-engine cannot compile {what}, so it runs in PyTorch", stacklevel=2)
 

@@ -14,6 +14,8 @@ from gecore.errors import GeError
 _PASSED_ON = ("cache", "debug", "precision", "reuse_memory", "streams", "target", "threads")
 _OWN = ("freeze", "strict")
 
+REPORTED: set[str] = set()  # the operators that a warning has named, since Dynamo was last reset
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._guards import detect_fake_mode
 
 from gecore.frontends.torch.tensors import expression, is_dense, memory_order
 from gecore.frontends.torch.translation import is_scalar_arithmetic, meta_of
@@ -43,7 +44,9 @@ class Segment:
 
 
 def is_draw(node: fx.Node) -> bool:
-    return str(node.target).removeprefix("aten.") in _DRAWS
+    """Under activation checkpointing, a draw is wrapped to save or restore the generator's state."""
+    wrapped = {"run_and_save_rng_state": 0, "run_with_rng_state": 1}.get(str(node.target))
+    return str(node.target if wrapped is None else node.args[wrapped]).removeprefix("aten.") in _DRAWS
 
 
 def _viewed(node: fx.Node) -> fx.Node | None:
@@ -64,13 +67,19 @@ def detach_draws(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         if isinstance(meta := meta_of(node), torch.SymInt):
             sizes.setdefault(expression(meta), node)
-        elif is_draw(node) and node.args and isinstance(like := node.args[0], fx.Node):
-            _draw_into_blank(node, like, sizes)
+        elif is_draw(node):
+            if str(node.target) == "run_with_rng_state" and meta is None:  # PyTorch leaves it untyped
+                _, op, *args = fx.map_arg(node.args, meta_of)
+                with detect_fake_mode([meta_of(each) for each in graph.find_nodes(op="placeholder")]):
+                    node.meta["val"] = op(*args, **node.kwargs)
+            for like in node.all_input_nodes[str(node.target) == "run_with_rng_state" :]:
+                if isinstance(meta_of(like), torch.Tensor):
+                    _draw_into_blank(node, like, sizes)
 
 
 def _draw_into_blank(node: fx.Node, like: fx.Node, sizes: Mapping[Any, fx.Node]) -> None:
     meta = meta_of(like)
-    if not isinstance(meta, torch.Tensor) or not is_dense(meta):
+    if not is_dense(meta):
         return
     shape = [int(size) if size.is_Integer else sizes.get(size) for size in map(expression, meta.shape)]
     if None not in shape:
@@ -78,7 +87,7 @@ def _draw_into_blank(node: fx.Node, like: fx.Node, sizes: Mapping[Any, fx.Node])
             options = {"dtype": meta.dtype, "device": meta.device}
             blank = node.graph.call_function(torch.empty_permuted, (shape, memory_order(meta)), options)
         blank.meta["val"] = meta
-        node.update_arg(0, blank)
+        node.replace_input_with(like, blank)
 
 
 def rebase_strided_views(graph: fx.Graph) -> None:
@@ -106,7 +115,7 @@ def _stages(graph: fx.Graph, in_pytorch: Collection[fx.Node]) -> dict[fx.Node, i
             stages[node] = latest
         elif node in in_pytorch or stays_outside(node):
             stages[node] = latest + latest % 2
-            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):  # they share one generator
+            if is_draw(node) or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):  # one generator
                 stages[node] = last_draw = max(stages[node], last_draw)
         else:
             stages[node] = latest | 1

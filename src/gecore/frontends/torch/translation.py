@@ -73,6 +73,8 @@ def is_scalar_arithmetic(node: fx.Node) -> bool:
 
 def find_converter(node: fx.Node) -> Converter:
     """Raises GeError, without a message if the operator is not known at all."""
+    if any("val" not in each.meta and each.users and each.op != "get_attr" for each in (node, *node.all_input_nodes)):
+        raise GeError("PyTorch has inferred no type for a value")
     tensors = tensors_at(node)
     is_complex = any(tensor.is_complex() for tensor in tensors)
     converter = converter_for(node.target, COMPLEX_CONVERTERS if is_complex else CONVERTERS)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from gecore.frontends.torch.converters.operands import as_tensor
 from gecore.frontends.torch.registry import aten
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
 from gecore.ops import primitives as p
+from gecore.ops.activations import GeluV2, Relu, SoftmaxV2
 from gecore.ops.arithmetic import Rsqrt
-from gecore.ops.arrays import cast, move_axis, places, reduce, reshape, widened, with_axes, without_axes
+from gecore.ops.arrays import cast, full, mean, move_axis, places, reduce, reshape, widened, with_axes, without_axes
 from gecore.ops.attention import attend, grouped_product
-from gecore.ops.products import matmul
+from gecore.ops.known import tensor_of
+from gecore.ops.normalisation import LayerNormV4
+from gecore.ops.products import BatchMatMulV2, matmul
+from gecore.ops.slicing import split
 
 
 def _scale(query: Value, scale: float | None) -> Value:
@@ -69,3 +74,59 @@ def _attention_backward(
         return matmul(move_axis(a, 2, 3), b)
 
     return grouped_product(of_scores, key), over_queries(of_scores, query), over_queries(weights, gradient)
+
+
+def _linear(x: Value, weight: Value, bias: Value) -> Value:
+    return BatchMatMulV2(x, weight, bias, adj_x2=True)
+
+
+@aten("_native_multi_head_attention")
+def _multi_head_attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    width: int,
+    heads: int,
+    in_weight: Value,
+    in_bias: Value,
+    out_weight: Value,
+    out_bias: Value,
+    mask: Value | None,
+    needs_weights: bool,
+    averages_weights: bool,
+    mask_type: int | None,
+) -> tuple[Value, Value]:
+    """What `nn.MultiheadAttention` calls in inference. The mask hides where it is not zero; type 1 is for padding."""
+    projections = map(_linear, (query, key, value), split(in_weight, 0, [width] * 3), split(in_bias, 0, [width] * 3))
+    q, k, v = (move_axis(reshape(widened(x), (*x.shape[:2], heads, width // heads)), 1, 2) for x in projections)
+    if mask is not None:
+        mask = ~cast(with_axes(mask, [1, 2]) if mask_type == 1 else mask, DType.BOOL)
+    weights = SoftmaxV2(_scores(q, k, mask, False, None))
+    y = reshape(move_axis(cast(matmul(weights, v), query.dtype), 1, 2), query.shape)
+    if not needs_weights:
+        weights = full([0], 0, query.dtype)
+    elif averages_weights:
+        weights = without_axes(mean(weights, [1]), [1])
+    return _linear(y, out_weight, out_bias), weights
+
+
+@aten("_transformer_encoder_layer_fwd")
+def _encoder_layer(x: Value, width: int, heads: int, *rest: Any) -> Value:
+    """What `nn.TransformerEncoderLayer` calls in inference."""
+    projections, (use_gelu, norm_first, epsilon), norms, dense, (mask, mask_type) = (
+        rest[:4], rest[4:7], rest[7:11], rest[11:15], rest[15:]
+    )  # fmt: skip
+
+    def attention(x: Value) -> Value:
+        return _multi_head_attention(x, x, x, width, heads, *(*projections, mask, False, False, mask_type))[0]
+
+    def feed_forward(x: Value) -> Value:
+        hidden = _linear(x, *dense[:2])
+        return _linear(GeluV2(hidden) if use_gelu else Relu(hidden), *dense[2:])
+
+    for block, (gamma, beta) in ((attention, norms[:2]), (feed_forward, norms[2:])):
+        if norm_first:
+            x = x + block(LayerNormV4(x, tensor_of([width]), gamma, beta, epsilon=epsilon)[0])
+        else:
+            x = LayerNormV4(x + block(x), tensor_of([width]), gamma, beta, epsilon=epsilon)[0]
+    return x

@@ -58,3 +58,8 @@ def _scan(step: Subgraph, state: Sequence[Value], sequences: Sequence[Value], fi
 @converts("higher_order.map_impl")
 def _map(step: Subgraph, sequences: Sequence[Value], fixed: Sequence[Any]) -> list[Value]:
     return _scan(step, [], sequences, fixed)
+
+
+@converts("higher_order.invoke_subgraph")
+def _invoke(region: Subgraph, identifier: str, *operands: Any) -> list[Any]:
+    return region(*operands)

@@ -285,3 +285,11 @@ def _bag_weights_backward(
     shares = take(pad_axis(widened(gradient), 0, 0, 1), runs_of(offsets, indices.shape[0]), 0)
     sums = flattened(reduce(shares * widened(take(table, indices, 0)), "add", [1]))
     return p.select(p.eq(indices, padding_index), 0, sums)
+
+
+@aten("masked_scatter_backward")
+def _masked_scatter_backward(gradient: Value, mask: Value, shape: Sequence[Dim]) -> Value:
+    mask, count = flattened(broadcast_to(mask, gradient.shape)), product(shape)
+    targets = p.select(mask, p.scan(cast(mask, DType.I64), reducer="add", axis=0), 0)  # place 0 is a spare one
+    taken = p.scatter(full([count + 1], 0, gradient.dtype), flattened(gradient), [targets], axes=[0], reducer="set")
+    return reshape(slice_axis(taken, 0, 1, count), shape)

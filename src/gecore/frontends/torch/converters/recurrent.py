@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from gecore.frontends.torch.registry import aten
+from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
-from gecore.ops.arrays import concat, move_axis, refuse, reshape, slice_axis, stack, static_size
+from gecore.ops.arrays import concat, full, move_axis, refuse, reshape, slice_axis, stack, static_size
 from gecore.ops.onnx.recurrent import GRU, LSTM, RNN
 from gecore.ops.slicing import split
 
@@ -67,3 +69,13 @@ aten("lstm.input")(partial(_layers, _LSTM))
 aten("gru.input")(partial(_layers, _Cell(partial(GRU, linear_before_reset=1), (1, 0, 2))))
 aten("rnn_tanh.input")(partial(_layers, _Cell(RNN, [0])))
 aten("rnn_relu.input")(partial(_layers, _Cell(_relu_layer, [0])))
+
+
+@aten("mkldnn_rnn_layer")
+def _lstm_direction(x: Value, *rest: Any) -> list[Value]:
+    """What an LSTM is made of under `torch.compile`. The fourth result would serve only oneDNN's own gradient."""
+    weights, states, (backwards, *_, has_biases, _, _, training) = rest[:4], rest[4:6], rest[6:]
+    refuse("only inference is compiled", train=training)
+    first = [reshape(state, (1, *state.shape[-2:])) for state in states]
+    y, *last = _LSTM.run(x, [weights if has_biases else weights[:2]], first, "reverse" if backwards else "forward")
+    return [y, *(reshape(state, states[0].shape) for state in last), full([0], 0, DType.U8)]
