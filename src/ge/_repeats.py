@@ -37,8 +37,7 @@ class Request:
     @classmethod
     def of(cls, source: object, arguments: Mapping[str, object]) -> Request | None:
         """None unless the source is a file or bytes, and the other arguments are plain data."""
-        # Only the compiler can tell what users' passes and operators do, or dump its graphs.
-        if _extensions.may_take_part() or os.environ.get("DUMP_GE_GRAPH"):
+        if _extensions.may_take_part():  # only the compiler can tell what users' passes and operators do
             return None
         path, started = None, time.time_ns()
         try:

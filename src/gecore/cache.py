@@ -11,6 +11,7 @@ import functools
 import hashlib
 import importlib.util
 import json
+import mmap
 import os
 import re
 import stat
@@ -105,7 +106,8 @@ def digest_of_file(path: str) -> str:
 
 def _sum_up(file: BinaryIO, also: Any = None) -> int:
     """The CRC of a whole file, which also goes into the given hash."""
-    buffer, crc, position = memoryview(bytearray(_READ_BYTES)), 0, 0
+    # On AMD's Zen, reading to 16 bytes past the start of a page, where a large bytearray lies, is four times slower.
+    buffer, crc, position = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE)), 0, 0
     while count := os.preadv(file.fileno(), [buffer], position):
         crc, position = _native.crc32c(buffer[:count], crc), position + count
         if also is not None:
