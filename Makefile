@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
 
-.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
+.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-inspection bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -63,6 +63,12 @@ lint: $(VENV)/installed-lint ## Check style, types and the direction of imports
 bench: $(VENV)/installed-bench ## Race ONNX Runtime and OpenVINO; WORKLOADS picks some, ARGS go to race.py
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
 	$(BIN)/python benchmarks/race.py $(MODELS) $(WORKLOADS) $(ARGS)
+
+bench-inspection: $(VENV)/installed-bench ## Measure how well ge profile adds up, and how fast ge verify finds a fault
+	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
+	$(BIN)/python benchmarks/inspection.py profile $(or $(WORKLOADS:%=$(MODELS)/%.onnx),$(MODELS)/*.onnx)
+	$(BIN)/python benchmarks/make_models.py $(MODELS) bert_base
+	$(BIN)/python benchmarks/inspection.py verify $(MODELS)/bert_base.onnx
 
 bench-techniques: $(VENV)/installed-bench ## Measure what fusion, reuse, streams, sinking and open shapes do
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)

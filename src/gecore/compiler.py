@@ -72,6 +72,7 @@ def compile_graphs(
         if precision in _WEIGHT_BITS:
             if quantise_weights(primitives, _WEIGHT_BITS[precision]):
                 idle = None
+            debug.show("quantise_weights", primitives)
             optimise(primitives, debug)
         debug.show("optimised", primitives)
         progress("planning", number, len(gears))

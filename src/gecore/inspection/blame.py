@@ -131,7 +131,7 @@ class Inquiry:
     ) -> Cause:
         """With the smallest piece that shows the fault by itself, or else with the first."""
         for results in ends:
-            for piece in growing_pieces(self.gear.source, results, self._tensors):
+            for piece in growing_pieces(self.gear.source, results, self._tensors, cause.nodes):
                 cause = replace(cause, piece=cause.piece or piece)
                 try:
                     if shown := shown_by(piece):

@@ -104,8 +104,8 @@ class Compilation:
 
 
 def node_count(graph: Graph) -> int:
-    """Constants do not count."""
-    return sum(bool(node.inputs) + sum(map(node_count, node.subgraphs)) for node in graph)
+    """With constants, and with the nodes of subgraphs."""
+    return sum(1 + sum(map(node_count, node.subgraphs)) for node in graph)
 
 
 def input_sizes(graph: Graph, feeds: Mapping[str, Array]) -> dict[symbolic.Symbol, int]:

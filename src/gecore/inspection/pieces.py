@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gecore.errors import GeError
@@ -27,11 +27,14 @@ class Piece:
     expected: Arrays
 
 
-def growing_pieces(source: Graph, results: Sequence[Value], tensors: Mapping[str, Array]) -> Iterator[Piece]:
-    """Ever larger pieces that end in these results. `tensors` has the values of those where a piece may start."""
-    size = 0
+def growing_pieces(
+    source: Graph, results: Sequence[Value], tensors: Mapping[str, Array], together: Collection[str]
+) -> Iterator[Piece]:
+    """Ever larger pieces that end in these results. They start at some of `tensors`, and never among `together`."""
+    inner = {y.name for node in source if node.name in together for y in node.outputs}
+    size, cuts = 0, tensors.keys() - inner
     for depth in _DEPTHS:
-        nodes = _reach(source, results, depth, tensors)
+        nodes = _reach(source, results, depth, cuts)
         if len(nodes) in (size, 0) or (size and len(nodes) > _MOST_NODES):
             return
         size = len(nodes)
@@ -44,7 +47,7 @@ def growing_pieces(source: Graph, results: Sequence[Value], tensors: Mapping[str
         yield piece
 
 
-def _reach(source: Graph, results: Sequence[Value], depth: int, tensors: Mapping[str, Array]) -> list[Node]:
+def _reach(source: Graph, results: Sequence[Value], depth: int, cuts: Collection[str]) -> list[Node]:
     """The nodes up to so many named tensors before the results. Constants and sizes are never cut off."""
     budgets = dict.fromkeys(results, depth)
     binders = {symbol: node for node in source if not node.outputs for symbol in node.bound_symbols}
@@ -56,7 +59,7 @@ def _reach(source: Graph, results: Sequence[Value], depth: int, tensors: Mapping
         nodes.append(node)
         binding.update(binders[symbol] for symbol in node.needed_symbols & binders.keys())
         for x in node.operands:
-            may_cut = x.name in tensors and x.known is None
+            may_cut = x.name in cuts and x.known is None
             budgets[x] = max(budgets.get(x, 0), left - may_cut)
     return nodes[::-1]
 

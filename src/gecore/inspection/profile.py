@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-import operator
 import os
 import statistics
 from collections import Counter, defaultdict
@@ -88,7 +87,7 @@ class Profile:
     weight_gbps: float  # at which this machine reads as many bytes as the model's weights, over and over
     memory_gbps: dict[int, float]  # the same, by the bytes read
     kernels: list[KernelProfile]  # those that ran, in the order of the plan
-    timeline: list[Span] = field(repr=False)  # of the run that took the median time
+    timeline: list[Span] = field(repr=False)  # of the run that came closest to the medians
 
     def as_json(self) -> dict[str, Any]:
         """All but the timeline."""
@@ -139,15 +138,16 @@ def profile(native: _native.Model, info: Mapping[str, Any], run: Callable[[], ob
 
 def _profile(catalogue: Mapping[str, Any], recording: Recording, limits: Limits) -> Profile:
     launches, tick_ms = catalogue["launches"], recording.tick_seconds * 1e3
-    typical = sorted(recording.traced, key=operator.attrgetter("ticks"))[len(recording.traced) // 2]
     ticks = np.array([np.bincount(run.what[run.is_kernel], run.shares(), len(launches)) for run in recording.traced])
+    medians = np.median(ticks, axis=0)
+    typical = recording.traced[int(np.abs(ticks - medians).sum(axis=1).argmin())]
     counts, sizes = _count_work(catalogue, typical)
     weights = {number: count["weight_bytes"] // count["calls"] for number, count in counts.items()}
     all_weights, loop_weights = sum(weights.values()), sum(size for k, size in weights.items() if launches[k][2])
     kernels = []
     for number, count in sorted(counts.items()):
         place, stream, repeated, *nodes = launches[number]
-        work, ms = catalogue["works"][place], float(np.median(ticks[:, number])) * tick_ms
+        work, ms = catalogue["works"][place], float(medians[number]) * tick_ms
         flops = 2 * count["multiply_adds"] + count["operations"]
         moved = count["weight_bytes"] + count["read_bytes"] + count["written_bytes"]
         bound, limit_ms = _limit(count, work.get("type", ""), loop_weights if repeated else all_weights, limits)
@@ -187,7 +187,7 @@ def _profile(catalogue: Mapping[str, Any], recording: Recording, limits: Limits)
         threads=limits.threads,
         runs=len(recording.traced),
         run_ms=run_ms,
-        traced_run_ms=typical.ticks * tick_ms,
+        traced_run_ms=statistics.median(run.ticks for run in recording.traced) * tick_ms,
         kernels_ms=kernels_ms,
         flops=sum(kernel.flops for kernel in kernels),
         bytes=sum(kernel.bytes for kernel in kernels),

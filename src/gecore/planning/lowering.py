@@ -138,7 +138,8 @@ class _Lowering:
     def common(self, index: Index, body: Element) -> dict[str, Any]:
         """The fields that every nest has. Call it last, when all names are known."""
         target = Read(self.root.dtype, dims=index, value=self.root)
-        return {"names": tuple(reversed(self.names)), "target": target, "body": body}
+        names = dict.fromkeys([*([self.anchor.name] if self.anchor else ()), *reversed(self.names)])
+        return {"names": tuple(names), "target": target, "body": body}
 
     def in_layout(self, index: Index, value: Value) -> Axes:
         return _axes(index[axis] for axis in self.orders[value])

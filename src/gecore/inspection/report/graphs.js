@@ -122,8 +122,13 @@ class GraphView extends Surface {
     return node.nodes ? kernelTip(node) : [`${node.op} ${node.name}`, ...(node.results ?? []).map(([, type]) => type)].join("\n");
   }
 
+  middleOfTop() {
+    const xs = this.rows.slice(0, 12).flat().map((node) => node.x).sort((a, b) => a - b);
+    return xs[xs.length >> 1] ?? 0;
+  }
+
   draw(context) {
-    if (this.y === null) [this.x, this.y] = [this.rows[0]?.[0]?.x ?? 0, this.height / 2 - NODE.row];
+    if (this.y === null) [this.x, this.y] = [this.middleOfTop(), this.height / 2 - NODE.row];
     const margin = this.height / 2 / this.scale - NODE.row;
     this.y = 2 * margin > this.bottom ? this.bottom / 2 : clamp(this.y, margin, this.bottom - margin);
     const [left, top] = this.toGraph(0, 0), [right, bottom] = this.toGraph(this.width, this.height);

@@ -44,7 +44,7 @@ function setUpSearch() {
     announce("search");
     go(0);
   };
-  box.onkeydown = (event) => event.key === "Enter" && go(event.shiftKey ? -1 : 1);
+  box.addEventListener("keydown", (event) => event.key === "Enter" && go(event.shiftKey ? -1 : 1));
   document.onkeydown = (event) => {
     if (event.key === "Escape") choose(null);
     if (event.key !== "/" || event.target === box) return;

@@ -92,9 +92,9 @@ function showPasses(view) {
     return folded([wide(reason), number(counted(tensors.length, "tensor"))], () => [make("div", { className: "names" }, links())]);
   }
 
-  view.append(make("h3", {}, "What each pass did"), ...facts.stages.map(stageLine));
   view.append(make("h3", {}, "Why fusion declined: a tensor is written to memory because\u2026"));
   view.append(...[...reasons].sort((a, b) => b[1].length - a[1].length).map(reasonLine));
+  view.append(make("h3", {}, "What each pass did, and the nodes after it, constants included"), ...facts.stages.map(stageLine));
 }
 
 const pairs = (rows) => make("dl", {}, rows.filter(Boolean).map(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]));
