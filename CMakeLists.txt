@@ -24,7 +24,6 @@ target_compile_options(ascendcl PRIVATE -Wall -Wextra)
 target_link_libraries(ascendcl PRIVATE ge_runtime)
 target_link_options(ascendcl PRIVATE LINKER:-z,nodelete)  # its threads outlive a dlclose
 install(TARGETS ascendcl LIBRARY DESTINATION gecore/runtime/lib)
-install(DIRECTORY native/include/acl DESTINATION gecore/runtime/include)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
@@ -32,3 +31,5 @@ nanobind_add_module(_native NOMINSIZE native/python/binding.cpp)
 target_include_directories(_native PRIVATE native/runtime)
 target_link_libraries(_native PRIVATE ge_runtime Python::NumPy)
 install(TARGETS _native LIBRARY DESTINATION gecore/runtime)
+
+include(native/cmake/interface.cmake)

@@ -3,9 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 MODELS := benchmarks/models
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/include/* native/runtime/* native/python/*)
+BUILD_INPUTS := pyproject.toml CMakeLists.txt tools/write_c_interface.py $(shell find native -type f)
 
-.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-inspection bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
+.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-inspection bench-c bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -54,11 +54,12 @@ bench-compile: $(VENV)/installed-test ## Measure how compile time grows up to 50
 test-install: prerequisites ## Install a wheel, and the last commit by its git URL, and run each
 	@PYTHON=$(PYTHON) tests/check_install.sh
 
-lint: $(VENV)/installed-lint ## Check style, types and the direction of imports
+lint: $(VENV)/installed-lint ## Check style, types and the direction of imports, and the C and C++ code
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	PATH="$(abspath $(BIN)):$$PATH" tools/lint_native.sh
 
 bench: $(VENV)/installed-bench ## Race ONNX Runtime and OpenVINO; WORKLOADS picks some, ARGS go to race.py
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
@@ -69,6 +70,10 @@ bench-inspection: $(VENV)/installed-bench ## Measure how well ge profile adds up
 	$(BIN)/python benchmarks/inspection.py profile $(or $(WORKLOADS:%=$(MODELS)/%.onnx),$(MODELS)/*.onnx)
 	$(BIN)/python benchmarks/make_models.py $(MODELS) bert_base
 	$(BIN)/python benchmarks/inspection.py verify $(MODELS)/bert_base.onnx
+
+bench-c: $(VENV)/installed-bench ## Time ResNet-50 in a C program, beside model.run
+	$(BIN)/python benchmarks/make_models.py $(MODELS) resnet50
+	$(BIN)/python benchmarks/c_runtime.py $(MODELS)/resnet50.onnx
 
 bench-techniques: $(VENV)/installed-bench ## Measure what fusion, reuse, streams, sinking and open shapes do
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
@@ -91,7 +96,7 @@ $(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/pip
 # An installation with extras serves as the plain one too.
 define install
 @$(MAKE) --no-print-directory prerequisites
-@echo "Installing into $(VENV), and building the C runtime. This takes a minute or more."
+@echo "Installing into $(VENV), and building the native libraries. This takes a minute or more."
 @$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable $(1)
 @touch $(VENV)/installed $@
 endef

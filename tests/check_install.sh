@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a wheel of the working tree, and the last commit by its git URL, each into a fresh virtual environment.
-# Then it compiles and runs a model with each, outside the checkout.
+# Then it compiles and runs a model with each, from Python, C and C++, outside the checkout.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -24,6 +24,12 @@ PYTHON
     done
     "$bin/atc" --model=model.onnx --framework=5 --output=fixed --input_shape=x:2,2
     "$bin/python" -c 'import acl; assert acl.mdl.load_from_file("fixed.om")[1] == 0, acl.get_recent_err_msg()'
+    local programs=$checkout/tests/c_api/programs flags
+    eval "flags=($("$bin/ge" config --cflags --libs))"
+    c++ -std=c++11 -Wall -Wextra -Werror "$programs"/{main,offline}.cpp "${flags[@]}" -o cases
+    cc -std=c99 -Wall -Wextra -Werror "$programs/builder.c" "${flags[@]}" -o builder
+    PATH=/nonexistent ./cases shape_ranges
+    PATH=/nonexistent ./builder
     echo "ok: installed from $1"
 }
 

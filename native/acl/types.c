@@ -7,7 +7,8 @@
 size_t aclDataTypeSize(aclDataType dataType) {
     const ge_dtype *known = ge_dtype_by_code(dataType);
     if (known) return (size_t)known->size;
-    if (dataType == ACL_FLOAT8_E5M2 || dataType == ACL_FLOAT8_E4M3FN) return 1;
+    if (dataType >= ACL_HIFLOAT8 && dataType <= ACL_FLOAT8_E8M0) return 1;
+    if (dataType == ACL_COMPLEX32) return 4;
     return dataType == ACL_COMPLEX64 ? 8 : dataType == ACL_COMPLEX128 ? 16 : 0;
 }
 

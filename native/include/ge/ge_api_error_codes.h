@@ -1,0 +1,2 @@
+// Status, SUCCESS and FAILED.
+#include "../graph/ge_error_codes.h"

@@ -1,0 +1,2 @@
+// Another name for ge_error_codes.h.
+#include "ge_error_codes.h"

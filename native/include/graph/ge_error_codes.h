@@ -1,0 +1,19 @@
+// The status of a call on a graph.
+#ifndef GE_GRAPH_GE_ERROR_CODES_H
+#define GE_GRAPH_GE_ERROR_CODES_H
+
+#include <cstdint>
+
+namespace ge {
+using graphStatus = uint32_t;
+constexpr graphStatus GRAPH_SUCCESS = 0;
+constexpr graphStatus GRAPH_FAILED = 0xFFFFFFFF;
+constexpr graphStatus GRAPH_PARAM_INVALID = 50331649;
+constexpr graphStatus GRAPH_NOT_CHANGED = 1343242304;
+
+using Status = uint32_t;
+constexpr Status SUCCESS = 0;
+constexpr Status FAILED = 0xFFFFFFFF;
+} // namespace ge
+
+#endif

@@ -1,0 +1,2 @@
+// GNode, which cannot do without Graph.
+#include "graph.h"

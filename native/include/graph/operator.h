@@ -1,0 +1,2 @@
+// Operator, which cannot do without Graph.
+#include "graph.h"
