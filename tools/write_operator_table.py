@@ -14,6 +14,7 @@ import numpy as np
 
 from gecore.frontends.onnx.converters.host import CASTS
 from gecore.frontends.onnx.registry import CONVERTERS
+from gecore.frontends.tensorflow.library import supported_operators
 from gecore.ir.dtypes import DType
 from gecore.ops.declaration import OPERATORS, Operator
 
@@ -75,6 +76,10 @@ def _lines() -> Iterator[str]:
         names = [name for _, name in keys]
         yield f"### {domain or 'ai.onnx'} ({len(names)})\n"
         yield textwrap.fill(", ".join(names), 120) + "\n"
+    names = supported_operators()
+    yield "## TensorFlow's operators\n"
+    yield f"The [TensorFlow front end](tensorflow.md) takes these {len(names)}.\n"
+    yield textwrap.fill(", ".join(names), 120) + "\n"
 
 
 def page() -> str:

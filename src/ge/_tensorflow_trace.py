@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,16 +61,18 @@ class Trace:
 
     def run(self, tensors: Sequence[Any]) -> Any:
         """The function's results, in their nest."""
-        with self._lock:
+        with ExitStack() as exclusive:
+            exclusive.enter_context(self._lock)
             values = self._values()
-            if changed := {node for node, old in self._constants.items() if not _is_same(values[node], old)}:
-                # From the third time on, nothing is left that could call for a fourth.
-                self._compile(values, {*changed, *self._fed.values()} if self._compilations < 2 else set(values))
+            self._keep_up_with(values)
+            model, updated = self.model, self._updated
             feeds = {name: np.asarray(x) for name, x in zip(self._graph.inputs, tensors)}
             feeds |= {name: values[node] for name, node in self._fed.items()}
-            results = [tf.convert_to_tensor(array) for array in self.model.run(feeds)]
-            count = len(results) - len(self._updated)
-            for node, new in zip(self._updated, results[count:]):
+            if not updated:
+                exclusive.close()  # calls that only read may run side by side
+            results = [tf.convert_to_tensor(array) for array in model.run(feeds)]
+            count = len(results) - len(updated)
+            for node, new in zip(updated, results[count:]):
                 self._variables[node].assign(new)
         if _tapes.could_possibly_record():
             self._refuse_gradients(tensors, results[:count])
@@ -84,6 +87,12 @@ class Trace:
             for node, x in zip(self._variables, self._read())
         }
 
+    def _keep_up_with(self, values: Mapping[str, Array]) -> None:
+        changed = {node for node, old in self._constants.items() if not _is_same(values[node], old)}
+        if changed or any(values[node].shape != shape for node, shape in self._fed_shapes.items()):
+            # If others follow the first that changed, all become inputs, so that the compiling ends.
+            self._compile(values, {*changed, *self._fed.values()} if self._compilations < 2 else set(values))
+
     def _compile(self, values: Mapping[str, Array], fed: set[str]) -> None:
         if not self._graph.outputs and not self._graph.effects:
             raise GeError("the function neither returns a tensor nor changes a variable")
@@ -91,6 +100,7 @@ class Trace:
         source = _Source(self._graph, fed=fed)
         self.model = ge.compile(source)
         self._fed = source.translation.variables
+        self._fed_shapes = {node: values[node].shape for node in self._fed.values()}
         self._updated = [self._fed[name] for name in source.translation.updates.values()]
         self._constants = {node: array for node, array in values.items() if node not in self._fed.values()}
         self._graph.variables = {}
@@ -112,4 +122,4 @@ def _is_same(new: Array, old: Array) -> bool:
     """A variable that sparse operators have touched is copied by each read, so there the bytes must tell."""
     if new.shape != old.shape:
         return False
-    return new.ctypes.data == old.ctypes.data or np.array_equal(*(x.reshape(-1).view(np.uint8) for x in (new, old)))
+    return new.ctypes.data == old.ctypes.data or np.array_equal(new.ravel().view(np.uint8), old.ravel().view(np.uint8))

@@ -81,7 +81,7 @@ class Function:
         if bound is None or bound.python_function.__self__ is not instance:  # the second holds in a copy
             method = types.MethodType(self.python_function, instance)
             bound = vars(instance)[key] = Function(method, self.input_signature, self._relaxes, self._options)
-        return bound  # type: ignore[no-any-return]
+        return bound
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():

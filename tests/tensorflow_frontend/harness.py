@@ -101,7 +101,7 @@ def assert_close(actual, expected, name="", tolerance=1e-5):
 
 
 def check(build, *more_feeds, **options):
-    """The compiled model, once it has agreed with TensorFlow: on the graph's own feeds, and with each set of changes."""
+    """The compiled model, once it has agreed with TensorFlow: on the graph's feeds, and with each set of changes."""
     graph, feeds, pairs = built(build)
     model = ge.compile(encoded(graph), outputs=[pair.ours.name for pair in pairs], cache=False, **options)
     for changes in ({}, *more_feeds):

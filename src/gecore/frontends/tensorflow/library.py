@@ -9,12 +9,17 @@ from typing import Any
 import gecore.frontends.tensorflow.converters  # noqa: F401 (declares the converters)
 from gecore import limits
 from gecore.errors import GeError
-from gecore.frontends.tensorflow.nodes import CONTROL, Body, Node, Ref, bodies_of, read_nodes
-from gecore.frontends.tensorflow.registry import converter_for
-from gecore.frontends.tensorflow.structure import Structure
+from gecore.frontends.tensorflow.nodes import CONTROL, FORWARD, Body, Node, Ref, bodies_of, read_nodes
+from gecore.frontends.tensorflow.registry import CONVERTERS, converter_for
+from gecore.frontends.tensorflow.structure import STRUCTURAL, Structure
 
 # The attributes by which the operators that we run name functions. Those of datasets and gradients are never read.
 _FUNCTION_ATTRIBUTES = ("f", "then_branch", "else_branch", "branches", "cond", "body")
+
+
+def supported_operators() -> list[str]:
+    """The names of TensorFlow's operators that a graph may hold."""
+    return sorted({*CONVERTERS, *STRUCTURAL} - {FORWARD})
 
 
 class Library:

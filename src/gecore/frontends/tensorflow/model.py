@@ -91,7 +91,12 @@ class Model:
         """The declared shape of a tensor that is fed. A bool of unknown rank is taken for a switch."""
         node = self.nodes[ref.node]
         shape = node.attribute("shape") if node.op.startswith("Placeholder") else None
-        if shape == () and is_given and self.proto.versions.producer < _SCALAR_PLACEHOLDERS_SINCE:
+        if (
+            isinstance(shape, tuple)
+            and not shape
+            and is_given
+            and self.proto.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
+        ):
             return None
         if shape is None and "_output_shapes" in node.attrs:
             shape = dict(enumerate(map(shape_of, node.attrs["_output_shapes"].list.shape))).get(ref.port)

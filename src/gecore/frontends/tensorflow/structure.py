@@ -27,6 +27,8 @@ Guards = frozenset[Guard]
 # The second has a port for each branch of a Case.
 SWITCHES = ("Switch", "_SwitchN")
 _ARITIES = {"Switch": 2, "_SwitchN": 2, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1}
+# The operators that are made into others here.
+STRUCTURAL = (*_ARITIES, "Merge")
 
 
 class Structure:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import ml_dtypes
+import numpy as np
 
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
@@ -44,9 +42,9 @@ _REDUCERS: dict[str, p.Reducer] = {
 
 def _combined(rows: Value, keys: Value, count: Dim, reducer: p.Reducer) -> Value:
     """For each key below the count, its rows combined. Those with a negative key go to a spare place."""
-    start: Any = p.identity(reducer, rows.dtype)
+    start = p.identity(reducer, rows.dtype)
     if rows.dtype.is_float and reducer in ("max", "min"):
-        start = float(getattr(ml_dtypes.finfo(rows.dtype.numpy), "min" if reducer == "max" else "max"))
+        start = float(np.nextafter(np.array(start, rows.dtype.numpy), np.array(0, rows.dtype.numpy)))  # finite
     blank = full((count + 1, *rows.shape[1:]), start, rows.dtype)
     targets = along(p.maximum(keys, -1) + 1, 0, rows.rank)
     return slice_axis(p.scatter(blank, rows, [targets], axes=[0], reducer=reducer), 0, 1, count)
