@@ -80,7 +80,7 @@ class Subject:
         self._compilation: Compilation | None = None
         if compiled is None or source is not None:
             self._compilation = Compilation(self._debug)
-            watched = self._options | {"debug": self._compilation.options}
+            watched: dict[str, Any] = self._options | {"debug": self._compilation.options}
             fresh = ge.compile(model if source is None else source, **watched)
         self.model = compiled or fresh
 
@@ -109,13 +109,13 @@ class Subject:
                 if not is_random:
                     raise
                 notes.append(f"There is no profile, since the model did not run on random inputs: {error}")
-            gear = self._compilation and self._compilation.gear_for(arrays, model)
+            gear = self._compilation.gear_for(arrays, model) if self._compilation else None
             return report.page(self.name, self.model, arrays, gear, timed, notes)
 
-    def dump_kernels(self, folder: Path, wanted: Sequence[str | int]) -> list[str]:
+    def dump_kernels(self, folder: Path, wanted: Sequence[str]) -> list[str]:
         assert self._compilation is not None
-        gears = [g for g in self._compilation.gears if g.library.target.name == self.model.info.get("target")]
-        return dumps.write_kernels(folder, dumps.choose_kernels(gears or self._compilation.gears, wanted))
+        library = self._compilation.gear_for({}, self.model).library  # all gears share it
+        return dumps.write_kernels(folder, library, dumps.choose_kernels(library, wanted))
 
     def dump_tensors(self, folder: Path, wanted: Sequence[str], feeds: Mapping[str, Any]) -> list[str]:
         """The model is compiled once more, with these tensors as its outputs."""
@@ -134,7 +134,7 @@ class Subject:
         options = {name: x for name, x in self._options.items() if name not in (*_ABOUT_THE_SOURCE, "state")}
         caps = [most for most in (debug.max_rewrites, self._debug.max_rewrites) if most is not None]
         options["debug"] = replace(debug, disabled=self._debug.disabled, max_rewrites=min(caps, default=None))
-        return ge.compile(_Typed(graph), **options)  # type: ignore[arg-type]
+        return ge.compile(_Typed(graph), **options)
 
     @contextmanager
     def _in_numbers(self, feeds: Mapping[str, Any]) -> Iterator[tuple[Model, Arrays]]:

@@ -47,6 +47,10 @@ class Catalogue:
         self.launches.append((step, names, self._works.setdefault(json.dumps(entry), len(self._works))))
         return len(self.launches) - 1
 
+    def works(self) -> list[dict[str, Any]]:
+        """Each distinct entry."""
+        return list(map(json.loads, self._works))
+
     def as_json(self, plans: Sequence[Plan]) -> dict[str, Any]:
         """What goes into the model's info."""
         steps = [step for plan in plans for step in all_steps(plan.steps)]
@@ -54,7 +58,7 @@ class Catalogue:
         streams = {id(step): segment.stream for segment in segments for step in all_steps(segment.steps)}
         repeated = {id(step) for loop in steps if isinstance(loop, Repeat) for step in all_steps(loop.body.steps)}
         return {
-            "works": list(map(json.loads, self._works)),
+            "works": self.works(),
             "launches": [
                 [work, streams.get(id(step), 0), int(id(step) in repeated), *names]
                 for step, names, work in self.launches

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
-import ml_dtypes
 import numpy as np
 
 from gecore.errors import GeError
@@ -109,7 +108,7 @@ def _noise(sign: int) -> Watch:
             if node.op in _SUMS:  # where terms cancel, the error is that of the terms
                 scale = (np.abs(wide) + np.median(np.abs(wide.reshape(-1)[:: wide.size // 1001 + 1]))) * _SUM_ULPS
             # Sums of narrow floats are taken in float32. Whole numbers, such as counts, come out exactly.
-            unit = float(ml_dtypes.finfo(array.dtype if array.itemsize >= 4 else np.float32).eps)
+            unit = float(np.finfo(np.float64 if array.itemsize == 8 else np.float32).eps)
             moved = wide + sign * unit * scale * generator.uniform(-1, 1, array.shape)
             return np.where(np.isfinite(moved) & (wide != np.rint(wide)), moved, wide).astype(array.dtype)
 

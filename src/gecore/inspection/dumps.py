@@ -14,16 +14,18 @@ from google.protobuf import text_format
 from onnx import ModelProto
 
 from gecore.backends.cpu import toolchain
+from gecore.backends.cpu.library import Library
 from gecore.errors import GeError, nearest
 from gecore.frontends.built import dumps as built_dumps
 from gecore.frontends.built.lifting import UniqueNames
-from gecore.inspection.compilation import Arrays, Gear
+from gecore.inspection.compilation import Arrays
 from gecore.inspection.dump_files import write_dump
 from gecore.inspection.onnx_view import SHOWN_ELEMENTS, as_onnx
+from gecore.inspection.profile import show_sizes
 from gecore.ir.graph import Graph, Level, Value
 from gecore.ir.text import show
 from gecore.passes.debug import DebugOptions
-from gecore.planning.plan import Launch, all_steps
+from gecore.planning.plan import Launch
 from gecore.planning.work import work_of
 from gecore.runtime.archives import write_array
 from gecore.runtime.files import make_folder, replace_atomically, write_text
@@ -66,43 +68,35 @@ def _views(graph: Graph) -> tuple[str, ModelProto]:
     return show(graph, SHOWN_ELEMENTS), as_onnx(graph)
 
 
-def choose_kernels(gears: Sequence[Gear], wanted: Sequence[str | int]) -> list[tuple[int, Gear]]:
+def choose_kernels(library: Library, wanted: Sequence[str]) -> list[int]:
     """The kernels of these numbers, and those that compute nodes of these names or patterns."""
-    kernels = {}
-    for gear in gears:
-        own = {id(step) for step in all_steps(gear.plan.steps) if isinstance(step, Launch)}
-        listed = enumerate(gear.library.catalogue.launches)
-        kernels |= {(number, id(gear)): (gear, names) for number, (step, names, _) in listed if id(step) in own}
-    chosen = {}
-    for each in map(str, wanted):
-        nodes = set(_matching(each, (name for _, names in kernels.values() for name in names)))
-        found = {
-            key: gear for key, (gear, names) in kernels.items() if each in ("*", str(key[0])) or nodes & set(names)
-        }
+    launches = enumerate(library.catalogue.launches)
+    kernels = {number: names for number, (step, names, _) in launches if isinstance(step, Launch)}
+    known, chosen = [name for names in kernels.values() for name in names], set[int]()
+    for each in wanted:
+        nodes = set(_matching(each, known))
+        found = {number for number, names in kernels.items() if each in ("*", str(number)) or nodes & set(names)}
         if not found and each != "*":
-            hint = nearest(each, (name for _, names in kernels.values() for name in names))
-            raise GeError(f"no kernel has the number '{each}', or computes a node of that name{hint}")
+            raise GeError(f"no kernel has the number '{each}', or computes a node of that name{nearest(each, known)}")
         chosen |= found
-    return [(number, gear) for (number, _), gear in sorted(chosen.items(), key=lambda item: item[0])]
+    return sorted(chosen)
 
 
-def write_kernels(folder: Path, kernels: Sequence[tuple[int, Gear]]) -> list[str]:
+def write_kernels(folder: Path, library: Library, numbers: Sequence[int]) -> list[str]:
     """Each distinct function's LLVM IR and assembly, and an index from kernels to those."""
     make_folder(folder)
-    index, written = [], {}
-    for number, gear in kernels:
-        step, names, _ = gear.library.catalogue.launches[number]
+    index, functions, works = [], dict[str, None](), library.catalogue.works()
+    for number in numbers:
+        step, names, place = library.catalogue.launches[number]
         assert isinstance(step, Launch)
-        name, work = gear.library.call(step.kernel).function, work_of(step.kernel)
-        shape = " ".join(f"{label}={'x'.join(map(str, sizes))}" for label, sizes in work.sizes)
-        index.append(f"{number}\t{name}\t{work.kind}\t{shape}\t{', '.join(map(ascii, names))}\n")
-        written[name] = gear.library
-    paths = []
-    for name, library in written.items():
-        function = next(code for code, its_name in library.names.items() if its_name == name)
+        name, work = works[place]["function"], work_of(step.kernel)
+        index.append(f"{number}\t{name}\t{work.kind}\t{show_sizes(work.sizes)}\t{', '.join(map(ascii, names))}\n")
+        functions[name] = None
+    paths, codes = [], {name: code for code, name in library.names.items()}
+    for name in functions:
         for suffix, text_of in (".ll", toolchain.llvm_ir), (".s", toolchain.assembly):
             paths.append(str(folder / f"{name}{suffix}"))
-            write_text(paths[-1], text_of(function, library.target))
+            write_text(paths[-1], text_of(codes[name], library.target))
     write_text(folder / "index.tsv", "".join(["kernel\tfunction\tkind\tshape\tnodes\n", *index]))
     return [str(folder / "index.tsv"), *paths]
 

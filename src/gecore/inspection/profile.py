@@ -8,12 +8,10 @@ import math
 import os
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from gecore.errors import GeError
 from gecore.inspection.limits import Limits
@@ -117,6 +115,11 @@ class Profile:
             file.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}).encode())
 
 
+def show_sizes(sizes: Iterable[tuple[str, Iterable[object]]]) -> str:
+    """A kernel's shape, as in "m=8x128 n=384"."""
+    return " ".join(f"{label}={'x'.join(map(str, each))}" for label, each in sizes)
+
+
 def joined_names(names: list[str]) -> str:
     """The names in a row, with the path that all share written once."""
     folders = zip(*(name.split("/")[:-1] for name in names)) if len(names) > 1 else ()
@@ -138,28 +141,24 @@ def profile(native: _native.Model, info: Mapping[str, Any], run: Callable[[], ob
 
 def _profile(catalogue: Mapping[str, Any], recording: Recording, limits: Limits) -> Profile:
     launches, tick_ms = catalogue["launches"], recording.tick_seconds * 1e3
-    ticks = np.array([np.bincount(run.what[run.is_kernel], run.shares(), len(launches)) for run in recording.traced])
-    medians = np.median(ticks, axis=0)
-    typical = recording.traced[int(np.abs(ticks - medians).sum(axis=1).argmin())]
+    medians, typical = recording.medians()
     counts, sizes = _count_work(catalogue, typical)
     weights = {number: count["weight_bytes"] // count["calls"] for number, count in counts.items()}
     all_weights, loop_weights = sum(weights.values()), sum(size for k, size in weights.items() if launches[k][2])
     kernels = []
     for number, count in sorted(counts.items()):
         place, stream, repeated, *nodes = launches[number]
-        work, ms = catalogue["works"][place], float(medians[number]) * tick_ms
+        work, ms = catalogue["works"][place], medians[number] * tick_ms
         flops = 2 * count["multiply_adds"] + count["operations"]
         moved = count["weight_bytes"] + count["read_bytes"] + count["written_bytes"]
         bound, limit_ms = _limit(count, work.get("type", ""), loop_weights if repeated else all_weights, limits)
-        shape = [
-            f"{label}={'x'.join(str(_value(x, sizes[number])) for x in dims)}" for label, *dims in work.get("sizes", ())
-        ]
+        shape = ((label, [_value(x, sizes[number]) for x in dims]) for label, *dims in work.get("sizes", ()))
         kernels.append(
             KernelProfile(
                 number=number,
                 nodes=nodes,
                 kind=work["kind"],
-                shape=" ".join(shape),
+                shape=show_sizes(shape),
                 steps=work.get("steps", []),
                 function=work.get("function", ""),
                 stream=stream,

@@ -63,6 +63,16 @@ class Recording:
     plain_ticks: list[int]
     tick_seconds: float
 
+    def medians(self) -> tuple[dict[int, float], Run]:
+        """Each kernel's median ticks in a run, and the run that comes closest to those."""
+        called = [run.what[run.is_kernel] for run in self.traced]
+        numbers = np.unique(np.concatenate(called))
+        places = (np.searchsorted(numbers, each) for each in called)
+        ticks = np.array([np.bincount(at, run.shares(), len(numbers)) for at, run in zip(places, self.traced)])
+        medians = np.median(ticks, axis=0)
+        closest = self.traced[int(np.abs(ticks - medians).sum(axis=1).argmin())]
+        return dict(zip(numbers.tolist(), medians.tolist(), strict=True)), closest
+
 
 def record(native: _native.Model, run: Callable[[], object], seconds: float) -> Recording:
     """Call `run`, which runs the native model on this thread, for about so many seconds."""

@@ -16,6 +16,7 @@ from gecore.inspection.compilation import Arrays, Compilation, Compile
 from gecore.inspection.non_finite import NonFinite, NonFiniteFinder
 from gecore.ir.dtypes import Array
 from gecore.ir.graph import Graph, Value
+from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
 from gecore.ops.expansion import expand
 from gecore.runtime.model import Model
@@ -171,7 +172,7 @@ def _random_outputs(model: Model, feeds: Arrays, primitives: Graph, found: Array
 
 def _seeded_outputs(graph: Graph) -> Iterator[str]:
     seeded: set[Value] = set()
-    symbols = set()
+    symbols: set[Symbol] = set()
     for node in graph:
         inside = [node, *(each for subgraph in node.subgraphs for each in comparing.all_nodes(subgraph))]
         draws = any(each.op == p.seed.key for each in inside)

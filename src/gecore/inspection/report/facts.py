@@ -9,7 +9,7 @@ from typing import Any
 
 from gecore.inspection.compilation import Arrays, Gear, Stage, input_sizes
 from gecore.inspection.onnx_view import describe
-from gecore.inspection.profile import Profile
+from gecore.inspection.profile import Profile, show_sizes
 from gecore.ir import symbolic
 from gecore.ir.graph import Graph, Value
 from gecore.ir.symbolic import Dim
@@ -129,9 +129,10 @@ class _Planned:
         for x, buffer in self.plan.inputs.items():
             add({"op": "input", "name": x.name, "boundary": True}, [], [buffer])
         for step in self.steps:
+            node: Json
             if isinstance(step, Launch):
                 work = work_of(step.kernel)
-                shape = " ".join(f"{label}={'x'.join(str(self.size(x)) for x in dims)}" for label, dims in work.sizes)
+                shape = show_sizes((label, map(self.size, dims)) for label, dims in work.sizes)
                 node, reads, written = {"op": work.kind, "name": shape, "steps": work.steps}, step.read, step.written
             elif isinstance(step, Callback):
                 node = {"op": "host operator", "name": step.call.operator, "steps": []}
