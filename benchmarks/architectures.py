@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -141,6 +142,7 @@ class Published:
     file: str
     feeds: Callable[[Sizes, np.random.Generator], Feeds]
     given: str | None = None  # a tensor that rounding alone decides, so that both engines are fed one value of it
+    rewrite: Callable[[Path, Path], None] | None = None  # from the published file to the one that is compared
 
 
 def _sentences(sizes: Sizes, rng: np.random.Generator) -> Feeds:
@@ -159,8 +161,19 @@ def _phonemes_and_voice(sizes: Sizes, rng: np.random.Generator) -> Feeds:
     return {"input_ids": rng.integers(43, 69, (1, sizes["target"])), "style": voice, "speed": np.ones(1, np.float32)}
 
 
+def _fused_with_4_bits(source: Path, target: Path) -> None:
+    """What ONNX Runtime's transformer optimiser and then its 4-bit quantiser make of a BERT."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    quantiser = MatMulNBitsQuantizer(optimize_model(str(source), "bert", opt_level=0).model, block_size=32)
+    quantiser.process()
+    quantiser.model.save_model_to_file(str(target))
+
+
 PUBLISHED = {
     "minilm": Published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", _sentences),
+    "minilm_q4": Published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", _sentences, rewrite=_fused_with_4_bits),
     "piper": Published("rhasspy/piper-voices", "en/en_US/john/medium/en_US-john-medium.onnx", _phonemes),
     "kokoro": Published(
         "onnx-community/Kokoro-82M-v1.0-ONNX",

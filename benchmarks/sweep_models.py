@@ -89,11 +89,14 @@ def export(name: str, variant: str, path: Path) -> None:
 
 
 def model_file(name: str, variant: str, folder: Path) -> Path:
+    path = folder / f"{name}.{variant}.onnx"
     if name in PUBLISHED:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(PUBLISHED[name].repository, PUBLISHED[name].file))
-    path = folder / f"{name}.{variant}.onnx"
+        published = Path(hf_hub_download(PUBLISHED[name].repository, PUBLISHED[name].file))
+        if (rewrite := PUBLISHED[name].rewrite) is None:
+            return published
+        rewrite(published, path)
     if not path.exists():
         export(name, variant, path)
     return path

@@ -113,8 +113,9 @@ def test_a_cached_model_knows_its_constants(tmp_path, monkeypatch):
     monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path))
     text = """(int64[n] i) => (string[] y) {
         y = ai.onnx.ml.LabelEncoder<keys_int64s = [1, 2], values_strings = ["one", "two"]>(i) }"""
-    for _ in range(2):
-        assert ge.compile(proto_of(text)).run([[2, 5]])[0].tolist() == ["two", "_Unused"]
+    onnx.save(proto_of(text), tmp_path / "model.onnx")
+    for _ in range(3):
+        assert ge.compile(tmp_path / "model.onnx").run([[2, 5]])[0].tolist() == ["two", "_Unused"]
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,11 @@ import pytest
 import ge
 from compiling import NATIVE
 from gecore.compiler import compile_graphs
-from gecore.frontends.onnx import files
+from gecore.frontends.onnx import files, to_graph
 from gecore.frontends.onnx.digest import external_files, read_with_digest
 from gecore.ir import mapped
 from gecore.ir.mapped import release
+from gecore.ops.reference import interpret
 from gecore.runtime.model import Model
 from onnx_models import graph_of, model_of
 
@@ -60,6 +61,11 @@ def test_a_large_file_keeps_its_weights_to_itself(tmp_path, all_is_large):
     assert model.proto.ByteSize() < 1000 and not external_files(model)
     assert digest == read_with_digest(path.read_bytes())[1]
     np.testing.assert_allclose(ge.compile(path, cache=False).run([x])[0], x @ w + w[0], atol=1e-4)
+    (tmp_path / "other").write_bytes(bytes(50000))
+    path.rename(old := tmp_path / "old.onnx")
+    (tmp_path / "other").rename(path)
+    np.testing.assert_allclose(interpret(to_graph(model), {"x": x})[0], x @ w + w[0], atol=1e-4)
+    old.rename(path)
     for size in (5, 300, 40100, path.stat().st_size - 1):
         (tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:size])
         with pytest.raises(ge.GeError, match="cut short"):

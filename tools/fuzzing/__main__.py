@@ -12,13 +12,13 @@ import collections
 import contextlib
 import faulthandler
 import hashlib
+import importlib
 import multiprocessing
 import os
 import random
 import re
 import resource
 import signal
-import subprocess
 import sys
 import time
 import traceback
@@ -28,6 +28,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 MEMORY_CAP, SECONDS_CAP = 2 << 30, 20
+# With all that they import, these are the code whose coverage counts.
+GUIDING = [
+    f"gecore.frontends.{name}"
+    for name in ("onnx.source", "tensorflow.files", "air.reader", "built.source", "aipp", "gears")
+]
+GUIDING += ["gecore.ir.text"]
 FORK = multiprocessing.get_context("fork")
 
 
@@ -156,12 +162,12 @@ def main() -> int:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     faulthandler.enable()
-    if options.mode == "guided" and len(options.names) == 1:
+    if options.mode == "guided":
         import atheris
 
-        with atheris.instrument_imports(include=["ge", "gecore"], exclude=["gecore.backends", "gecore.planning"]):
-            import kinds
-        Fuzzer(options.names[0], options.folder).guided(options.seconds)
+        with atheris.instrument_imports(include=["ge", "gecore"]):
+            for name in GUIDING:
+                importlib.import_module(name)
     import kinds
 
     if options.mode == "replay":
@@ -177,8 +183,11 @@ def main() -> int:
         if options.mode == "sweep":
             fuzzer.sweep(options.first, options.count)
         else:
-            flags = [f"--folder={options.folder}", f"--seconds={options.seconds}"]
-            failed |= subprocess.run([sys.executable, __file__, "guided", name, *flags]).returncode != 0
+            print(f"{name}:", flush=True)
+            process = FORK.Process(target=fuzzer.guided, args=(options.seconds,))
+            process.start()
+            process.join()
+            failed |= process.exitcode != 0
         failed |= any(before.get(path) != path.stat().st_mtime_ns for path in (fuzzer.folder / "faults").iterdir())
     return int(failed)
 

@@ -15,7 +15,10 @@ from google.protobuf.message import Message
 import ge
 from ge._sources import read_source
 from ge.pyatc.__main__ import _run as run_atc
+from gecore.frontends.aipp import fuse_aipp, parse_aipp
 from gecore.frontends.air import schema, writer
+from gecore.frontends.gears import map_gears, shapes_of_gears
+from gecore.frontends.input_shapes import read_input_shapes
 from gecore.frontends.onnx import read_model, to_graph
 from gecore.frontends.tensorflow.schema import GraphDef
 from gecore.ir import text
@@ -151,6 +154,17 @@ def _compile_for_shapes(data: bytes) -> None:
     _run(ge.compile(_TWO_INPUTS, shapes, dynamic_dims=gears or None, cache=False, threads=1))
 
 
+def _type_for_shapes(data: bytes) -> None:
+    shapes, _, gears = data.decode(errors="surrogateescape").partition("\n")
+    source = read_source(_TWO_INPUTS)
+    map_gears(
+        lambda each: source.typed(each, {}, None),
+        shapes_of_gears(read_input_shapes(shapes), gears or None, None, None),
+        source.declared_inputs(),
+    )
+
+
+_IMAGE = _model("(float[1, 3, 4, 6] image) => (float[] y) { y = Neg(image) }")
 _AIPP = (
     """input_format: RGB888_U8 src_image_size_w: 9 src_image_size_h: 7 rbuv_swap_switch: true crop: true
     load_start_pos_w: 2 load_start_pos_h: 1 crop_size_w: 5 crop_size_h: 2 mean_chn_0: 104 min_chn_0: 0.5
@@ -163,12 +177,16 @@ _AIPP = (
 
 def _convert_with_aipp(data: bytes) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(_model("(float[1, 3, 4, 6] image) => (float[] y) { y = Neg(image) }"), f"{folder}/model.onnx")
+        onnx.save(_IMAGE, f"{folder}/model.onnx")
         Path(folder, "aipp.cfg").write_bytes(data)
         flags = [f"--model={folder}/model.onnx", f"--insert_op_conf={folder}/aipp.cfg", f"--output={folder}/model"]
         if failure := run_atc([*flags, "--framework=5"]):
             raise ge.GeError(failure)
         _run(ge.load(f"{folder}/model.om", threads=1))
+
+
+def _fuse_aipp(data: bytes) -> None:
+    fuse_aipp(to_graph(read_model(_IMAGE)), parse_aipp(data.decode(errors="replace")), "NCHW")
 
 
 def _aipp_seeds() -> Iterator[bytes]:
@@ -180,6 +198,6 @@ KINDS = {
     "air": Kind(_air_seeds, _compile_and_run, _expand, schema.ModelDef),
     "graphdef": Kind(_graph_def_seeds, _compile_and_run, _expand, GraphDef),
     "text": Kind(_text_seeds, _parse_text, _parse_text),
-    "shapes": Kind(lambda: map(str.encode, _SHAPES), _compile_for_shapes, _compile_for_shapes),
-    "aipp": Kind(_aipp_seeds, _convert_with_aipp, _convert_with_aipp),
+    "shapes": Kind(lambda: map(str.encode, _SHAPES), _compile_for_shapes, _type_for_shapes),
+    "aipp": Kind(_aipp_seeds, _convert_with_aipp, _fuse_aipp),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +49,8 @@ class Model:
 
     proto: onnx.ModelProto
     path: Path | None = None
+    # The file's bytes, where initializers point into them. By now the path may lead to another file.
+    mapped: Array | None = field(default=None, compare=False)
 
 
 def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
@@ -62,7 +64,10 @@ def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """The nodes of all graphs and functions."""
-    return (node for body in (*all_graphs(model), *model.functions) for node in body.node)
+    for graph in all_graphs(model):
+        yield from graph.node
+    for function in model.functions:
+        yield from function.node
 
 
 def read_model(source: Source, in_place: bool = True) -> Model:
@@ -93,7 +98,7 @@ def read_file(path: Path, in_place: bool = True) -> tuple[Model, Array]:
         raise GeError(f"cannot read '{path}': {error.strerror}") from None
     proto = _parse(data.data, f"'{path}'", path.name if in_place else None)
     release(data)
-    return Model(proto, path.absolute()), data
+    return Model(proto, path.absolute(), data if in_place else None), data
 
 
 def _parse(data: bytes | memoryview, label: str, location: str | None = None) -> onnx.ModelProto:

@@ -6,6 +6,7 @@ turns out to be invalid, as when a Transpose of three axes follows. Then the mod
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,7 +36,7 @@ def rejoin(
     scope: Scope, node: NodeProto, fork: RanksDiffer, following: Sequence[NodeProto], outputs: Sequence[str]
 ) -> list[NodeProto]:
     """Convert the If and some of the nodes that follow it, and give those that are left."""
-    moved, rest = list[NodeProto](), list(following)
+    moved, rest = list[NodeProto](), deque(following)
     made = dict.fromkeys(filter(None, node.output))
 
     def take(branch: Scope, condition: bool) -> None:
@@ -49,13 +50,16 @@ def rejoin(
     for count in _MOVED_COUNTS if scope.open_forks < _DEEPEST else ():
         if not rest:
             break
+        independent = []
         while rest and len(moved) < count:
-            first = rest.pop(0)
+            first = rest.popleft()
             if first.op_type == "If" or not made.keys().isdisjoint(names_read(first)):
                 moved.append(first)
                 made.update(dict.fromkeys(filter(None, first.output)))
-            else:  # outside the branches, a constant stays one
-                scope.convert_nodes([first], _read_of(first.output, rest, outputs))
+            else:
+                independent.append(first)
+        # Outside the branches, a constant stays one.
+        scope.convert_nodes(independent, _read_of([y for x in independent for y in x.output], [*moved, *rest], outputs))
         live = _read_of(list(made), rest, outputs)
         ways = [partial(continued, condition, live) for condition in (False, True)]
         with at_node(scope.name(node), node.op_type):
@@ -70,7 +74,7 @@ def rejoin(
                 raise on_true
             if on_true is not None and on_true == on_false:
                 scope.values.update(zip(live, choose(fork.condition, ways[True], ways[False]), strict=True))
-                return rest
+                return list(rest)
     refusal = NeedsConstant(str(fork), fork.values)  # of another class, so that no outer If takes it for its own
     refusal.context = fork.context
     raise refusal
@@ -78,7 +82,7 @@ def rejoin(
 
 def _read_of(names: Sequence[str], readers: Sequence[NodeProto], outputs: Sequence[str]) -> list[str]:
     read = {*outputs, *(name for reader in readers for name in names_read(reader))}
-    return [name for name in names if name in read]
+    return [name for name in names if name and name in read]
 
 
 def _outcome(way: partial[list[Item]]) -> list[object] | GeError | None:
@@ -88,8 +92,8 @@ def _outcome(way: partial[list[Item]]) -> list[object] | GeError | None:
     def record() -> list[Value]:
         for item in way():
             # Of a shape that crosses a branch only the length stays known, so it should not cross where it differs.
-            is_tensor = isinstance(item, Value)
-            facts.append((item.rank, item.known is not None and item.known.tolist()) if is_tensor else None)
+            if isinstance(item, Value):
+                facts.append((item.rank, None if item.known is None else item.known.tolist()))
         return []
 
     try:

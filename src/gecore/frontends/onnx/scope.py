@@ -89,7 +89,7 @@ class Scope:
     def of(model: Model) -> Scope:
         """The empty scope around a model's graph."""
         functions = {(_domain(f.domain), f.name, f.overload): f for f in model.proto.functions}
-        return Scope(TensorReader(model.path), functions, _opsets(model.proto.opset_import) or {"": 1})
+        return Scope(TensorReader(model.path, model.mapped), functions, _opsets(model.proto.opset_import) or {"": 1})
 
     def convert_graph(
         self, graph: GraphProto, bound: Mapping[str, Item], outputs: Sequence[str] | None = None
@@ -123,9 +123,9 @@ class Scope:
         """Refuse a model that would be too large or too deep with its functions inlined, without inlining them."""
 
         def contents(body: _Body) -> tuple[int, list[_Body]]:
-            called = filter(None, map(self.function_for, body.proto.node))
+            called: list[Any] = list(filter(None, map(self.function_for, body.proto.node)))
             inner = [subgraph for node in body.proto.node for subgraph in subgraphs_of(node)]
-            return len(body.proto.node), [_Body(id(proto), proto) for proto in (*called, *inner)]
+            return len(body.proto.node), [_Body(id(proto), proto) for proto in called + inner]
 
         limits.check_inlining(_Body(id(graph), graph), contents)
 

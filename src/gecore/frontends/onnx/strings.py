@@ -99,15 +99,11 @@ def _rewrite_tensor(tensor: TensorProto) -> None:
 
 
 def _rewrite_attributes(node: NodeProto) -> None:
-    names = {attribute.name for attribute in node.attribute}
-    if (
-        node.op_type == "LabelEncoder"
-        and "values_strings" in names
-        and not {"default_string", "default_tensor"} & names
-    ):
+    gives_strings = any(x.name.startswith("values_") and _holds_strings(x) for x in node.attribute)
+    if gives_strings and not any(x.name in ("default_string", "default_tensor") for x in node.attribute):
         node.attribute.append(helper.make_attribute("default_string", "_Unused"))
     # Of its two defaults, a LabelEncoder uses the one of its values' type.
-    unused = "default_int64" if "values_strings" in names else "default_string"
+    unused = "default_int64" if gives_strings else "default_string"
     for attribute in [x for x in node.attribute if x.name == unused]:
         node.attribute.remove(attribute)
     for attribute in filter(_holds_strings, node.attribute):

@@ -76,9 +76,9 @@ def unpacked(data: Array, bits: int, count: int) -> Array:
 class TensorReader:
     """Reads the tensors of the model at `path`. External data is mapped, and copied only to unpack it."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, mapped: Array | None = None) -> None:
         self._path = path
-        self._files: dict[str, Array] = {}
+        self._files = {} if path is None or mapped is None else {path.name: mapped}
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         """A tensor's elements. The array may be read-only."""

@@ -36,7 +36,8 @@ from gecore.ops.products import matmul
 from gecore.ops.searching import place_of_extreme
 
 F32 = DType.F32
-Floats, Ints = Sequence[float], Sequence[int]
+Floats = Sequence[float]
+Ints = Sequence[int]
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
 
 

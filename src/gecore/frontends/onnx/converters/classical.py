@@ -76,7 +76,7 @@ def _take_floats(attributes: dict[str, Any], name: str, site: Site) -> Array:
 
 def _tree_scores(x: Value, site: Site, attributes: dict[str, Any]) -> Value:
     _take_floats(attributes, "nodes_hitrates", site)  # only a hint
-    arrays = {name: _take_floats(attributes, name, site) for name in ("nodes_values", "target_weights")}
+    arrays: dict[str, Any] = {name: _take_floats(attributes, name, site) for name in ("nodes_values", "target_weights")}
     return estimators.TreeScores(x, **attributes | arrays)
 
 
