@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gecore.backends.cpu.entry import inputs
 from gecore.backends.cpu.entry.host import Host, Word
+from gecore.backends.cpu.entry.processor import ProcessorHost
 from gecore.backends.cpu.entry.state import KeptState, state_words
 from gecore.backends.cpu.entry.steps import write_steps
 from gecore.backends.cpu.language.vector import Emitter, Function, Ptr
@@ -17,14 +18,16 @@ from gecore.planning.plan import Plan
 __all__ = ["state_words", "write_entry"]
 
 
-def write_entry(plans: Sequence[Plan], library: Library) -> Function:
+def write_entry(
+    plans: Sequence[Plan], library: Library, new_host: Callable[[Emitter, Library], Host] = ProcessorHost
+) -> Function:
     """The function that runs the one plan, or of several gears the one whose shapes the inputs have."""
     e = Emitter(library.target, [Ptr], DType.I64)
     if len(plans) == 1:
-        _write_plan(Host(e, library), plans[0])
+        _write_plan(new_host(e, library), plans[0])
         return e.finish(optimise=False)
     for plan in sorted(plans, key=lambda plan: input_elements(plan.graph), reverse=True):
-        host = Host(e, library)  # each numbers its regions from 0, so the gears share one arena
+        host = new_host(e, library)  # each numbers its regions from 0, so the gears share one arena
         with e.when(inputs.fit_gear(host, plan)):
             _write_plan(host, plan)
     inputs.refuse_shapes(host, plans)

@@ -48,7 +48,7 @@ def write_repeat(host: Host, step: Repeat, write_steps: WriteSteps) -> None:
     with e.forever() as leave:
         _take(host, places, sizes)
         host.stop_on_fault()
-        leave(~e.load(host.pointers[step.state[0]], DType.BOOL))
+        leave(~host.load(host.pointers[step.state[0]], DType.BOOL))
         host.stop_if(e.call(host.service(Service.INTERRUPTED), [host.call], I64).ne(0))
         write_steps(host, step.body.steps)
         _set_sizes(host, step.body.sizes, sizes, step.name)
@@ -82,18 +82,18 @@ def _set_sizes(host: Host, new: Iterable[tuple[Symbol, Dim]], sizes: Sizes, name
 
 def _append(host: Host, stack: Variable[Ptr], capacity: Variable[Val], count: Val, item: Buffer) -> None:
     """Copy an item to the end of a stack. A full one moves to a spare region of twice the size."""
-    e, copy, size = host.e, host.library.copy_function(), host.byte_count(item.size * item.dtype.size)
+    e, size = host.e, host.byte_count(item.size * item.dtype.size)
     numbers = host.new_region(), host.new_region()
     region, spare = map(host.lasting, numbers)
     with e.when((count + 1) * size > capacity.get()):
         room = (count + 1) * size * 2
         host.count_memory(numbers[0], *[room + capacity.get()] * 3)
         memory = host.reserve(spare.get(), room)
-        e.call(copy, [memory, stack.get(), count * size])
+        host.copy(memory, stack.get(), count * size)
         stack.set(memory)
         capacity.set(room)
         _swap(region, spare)
-    e.call(copy, [stack.get().at(count * size, DType.U8), host.pointers[item], size])
+    host.copy(stack.get().at(count * size, DType.U8), host.pointers[item], size)
 
 
 def _swap(a: Variable[Val], b: Variable[Val]) -> None:

@@ -78,7 +78,7 @@ def _buffers_moved(segment: Segment) -> list[Buffer]:
 
 def _write_segment(outer: Host, segment: Segment, number: int, exchange: _Exchange, write_steps: WriteSteps) -> str:
     e = Emitter(outer.library.target, [Ptr, Ptr], I64)
-    host, shared = Host(e, outer.library), e.parameters[1]
+    host, shared = outer.segment(e), e.parameters[1]
 
     def fetching(kind: str, load: Callable[[Ptr], V]) -> Callable[[object], V]:
         def fetch(key: object) -> V:

@@ -5,6 +5,7 @@ The words of the call and the slots of the services are those of native/include/
 
 from __future__ import annotations
 
+import abc
 import enum
 import math
 import operator
@@ -20,6 +21,7 @@ from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Atom, Compound, Dim, Symbol
 from gecore.planning.buffers import Buffer, Home, Storage
+from gecore.planning.plan import Launch
 
 I64 = DType.I64
 _MOST_REGIONS = 1024
@@ -57,8 +59,11 @@ def literal_text(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-class Host:
-    """A function that runs steps, while it is written. It takes the call, and returns non-zero on failure."""
+class Host(abc.ABC):
+    """A function that runs steps, while it is written. It takes the call, and returns non-zero on failure.
+
+    Tensors may lie on a device, so their addresses are followed only by the methods that a back end supplies.
+    """
 
     def __init__(self, e: Emitter, library: Library) -> None:
         self.e, self.library = e, library
@@ -71,6 +76,30 @@ class Host:
         self.on_stream = False  # then the other threads have work of their own
         self._memory: dict[int, list[Variable[Val]]] = {}  # the most asked of each region, as `Extent` counts it
         self._stacks: dict[tuple[str, int], Ptr] = {}
+
+    @abc.abstractmethod
+    def launch(self, step: Launch) -> None:
+        """Run a kernel."""
+
+    @abc.abstractmethod
+    def load(self, address: Ptr, dtype: DType) -> Val:
+        """One element of a tensor."""
+
+    @abc.abstractmethod
+    def store(self, target: Storage, word: Val) -> None:
+        """Set a scalar of eight bytes."""
+
+    @abc.abstractmethod
+    def copy(self, to: Ptr, source: Ptr, size: Val) -> None:
+        """Copy bytes from one tensor to another."""
+
+    @abc.abstractmethod
+    def clear(self, to: Ptr, size: Val) -> None:
+        """Set bytes of a tensor to zero."""
+
+    def segment(self, e: Emitter) -> Host:
+        """The host of another function of the same model."""
+        return type(self)(e, self.library)
 
     def word(self, word: int) -> Ptr:
         return self.call.at(word, I64)
@@ -86,6 +115,11 @@ class Host:
             for place, value in enumerate(values, 1):
                 self.e.store(self.word(Word.FAULT + place), value)
             self.e.ret(1)
+
+    def index_fault(self, node: str) -> Val:
+        """The number under which a kernel reports a bad index of this node."""
+        message = f"node '{literal_text(node)}': index {{0}} is out of range for an axis of size {{1}}"
+        return self.e.index(self.library.fault_number(message))
 
     def stop_if(self, condition: Val) -> None:
         """Return a failure whose cause the runtime knows."""
@@ -146,7 +180,7 @@ class Host:
         return self.e.load_ptr(self.word(Word.WEIGHTS)).at(offset, DType.U8)
 
     def read(self, storage: Storage, *index: int) -> Val:
-        return self.e.load(self.address(storage.buffer, storage.at(index)), storage.buffer.dtype)
+        return self.load(self.address(storage.buffer, storage.at(index)), storage.buffer.dtype)
 
     def stack(self, purpose: str, size: int) -> Ptr:
         """Room on the stack, which lasts until it is asked for again for the same purpose."""

@@ -77,11 +77,9 @@ class KeptState:
             size = host.byte_count(x.type.size * x.dtype.size)
             data = host.reserve(self.spare_region(), size)
             if self.default is None:
-                e.call(host.library.zero_function(), [data, size])
+                host.clear(data, size)
             else:
-                e.call(
-                    host.library.copy_function(), [data, host.weight(host.library.weights.plain(self.default)), size]
-                )
+                host.copy(data, host.weight(host.library.weights.plain(self.default)), size)
             self.move_to_spare(data)
             if state.capacity is not None:
                 e.store(self.field(_Field.CAPACITY), host.size(x.shape[state.axis]))
@@ -109,7 +107,7 @@ class KeptState:
             )
             with e.loop(0, host.size(symbolic.product(x.shape[:axis]))) as line:
                 ends = data.at(line * room * step, DType.U8), source.at(line * old * step, DType.U8)
-                e.call(host.library.copy_function(), [*ends, host.size(x.shape[axis]) * step])
+                host.copy(*ends, host.size(x.shape[axis]) * step)
             self.move_to_spare(data)
             e.store(self.field(_Field.CAPACITY), room)
 

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 
 from gecore.backends.cpu.entry.callbacks import write_callback
 from gecore.backends.cpu.entry.control import write_branch, write_repeat
 from gecore.backends.cpu.entry.forks import write_fork
-from gecore.backends.cpu.entry.host import I64, Host, Service, Word, literal_text
-from gecore.backends.cpu.entry.marks import mark_callback, mark_kernel
-from gecore.backends.cpu.kernels.frame import Address, Argument, FaultAddress, FaultNumber, WeightAddress
+from gecore.backends.cpu.entry.host import I64, Host, Service, literal_text
+from gecore.backends.cpu.entry.marks import mark_callback
 from gecore.backends.cpu.language.vector import Ptr, Val
-from gecore.backends.cpu.library import Call
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Requirement
 from gecore.planning.buffers import Home
 from gecore.planning.memory import measure
 from gecore.planning.plan import Allocate, Bind, Branch, Callback, Fork, Launch, Repeat, Reserve, Seed, Step
-
-# A kernel that runs on one thread may have this much scratch memory on the stack.
-_STACK_SCRATCH = 1 << 14
 
 
 def write_steps(host: Host, steps: Iterable[Step]) -> None:
@@ -28,8 +22,7 @@ def write_steps(host: Host, steps: Iterable[Step]) -> None:
     for step in steps:
         match step:
             case Launch():
-                _launch(host, call := host.library.call(step.kernel))
-                mark_kernel(host, step, call)
+                host.launch(step)
             case Requirement():
                 _check(host, step)
             case Reserve():
@@ -39,8 +32,7 @@ def write_steps(host: Host, steps: Iterable[Step]) -> None:
             case Bind():
                 _bind(host, step)
             case Seed():
-                bits = host.e.call(host.service(Service.RANDOM), [host.call], DType.U64)
-                host.e.store(host.address(step.target.buffer, step.target.offset), bits)
+                host.store(step.target, host.e.call(host.service(Service.RANDOM), [host.call], I64))
             case Callback():
                 write_callback(host, step)
                 mark_callback(host, step)
@@ -50,37 +42,6 @@ def write_steps(host: Host, steps: Iterable[Step]) -> None:
                 write_repeat(host, step, write_steps)
             case Fork():
                 write_fork(host, step, write_steps)
-
-
-def _argument(host: Host, argument: Argument) -> Val | Ptr:
-    match argument:
-        case Address():
-            return host.address(argument.source, argument.offset)
-        case WeightAddress():
-            produce = partial(argument.pack, argument.source)
-            return host.weight(host.library.weights.formed(argument.source, argument.form, argument.size, produce))
-        case FaultNumber():
-            message = "index {0} is out of range for an axis of size {1}"
-            return host.e.index(host.library.fault_number(f"node '{literal_text(argument.source.name)}': {message}"))
-        case FaultAddress():
-            return host.word(Word.FAULT)
-    return host.size(argument)
-
-
-def _launch(host: Host, call: Call) -> None:
-    e, scratch = host.e, call.scratch_bytes
-    if host.library.before_kernel is not None:
-        e.call(e.pointer(host.library.before_kernel), [])
-    arguments = host.words([_argument(host, argument) for argument in call.arguments])
-    kernel, alone = e.function_address(call.function), call.chunks == 1 or host.on_stream
-    if alone and isinstance(call.chunks, int) and isinstance(scratch, int) and scratch <= _STACK_SCRATCH:
-        memory = host.stack("scratch", scratch)
-        if scratch:
-            e.store(memory, e.index(0))
-        e.call(kernel, [arguments, 0, call.chunks, memory])
-        return
-    operands = host.call, kernel, arguments, host.size(call.chunks), host.byte_count(scratch)
-    host.stop_if(e.call(host.service(Service.LAUNCH), operands, I64).ne(0))
 
 
 def _check(host: Host, need: Requirement) -> None:
