@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from gecore.errors import GeError
 from gecore.inspection.limits import Limits
-from gecore.inspection.tracing import Recording, Run, record
+from gecore.inspection.tracing import Run, record
 from gecore.runtime import _native
 from gecore.runtime.files import replace_atomically
 
@@ -132,17 +132,13 @@ def profile(native: _native.Model, info: Mapping[str, Any], run: Callable[[], ob
     """Profile the native model that `run` runs."""
     if "catalogue" not in info:
         raise GeError("this .om has no list of its kernels, since an earlier release wrote it: compile it again")
-    recording, limits = record(native, run, seconds), Limits(native.threads)
-    try:
-        return _profile(info["catalogue"], recording, limits)
-    except (LookupError, TypeError, ValueError) as error:
-        raise GeError(f"the model's list of kernels is damaged ({error!r}): compile it again") from error
-
-
-def _profile(catalogue: Mapping[str, Any], recording: Recording, limits: Limits) -> Profile:
-    launches, tick_ms = catalogue["launches"], recording.tick_seconds * 1e3
+    catalogue, recording, limits = info["catalogue"], record(native, run, seconds), Limits(native.threads)
     medians, typical = recording.medians()
-    counts, sizes = _count_work(catalogue, typical)
+    try:
+        launches, (counts, sizes) = catalogue["launches"], _count_work(catalogue, typical)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise GeError(f"the model's list of kernels is damaged ({error!r}): compile it again") from error
+    tick_ms = recording.tick_seconds * 1e3
     weights = {number: count["weight_bytes"] // count["calls"] for number, count in counts.items()}
     all_weights, loop_weights = sum(weights.values()), sum(size for k, size in weights.items() if launches[k][2])
     kernels = []
