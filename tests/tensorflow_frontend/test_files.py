@@ -91,6 +91,12 @@ def test_a_default_can_be_replaced_unless_it_decides_an_axis():
     np.testing.assert_array_equal([model.run([X])[0], model.run({"x": X, "scale": 2})[0]], [X.sum(0), 2 * X.sum(0)])
 
 
+def test_an_update_of_a_variable_that_was_not_frozen_is_pruned():
+    steps = node("step", "VariableV2") + const("one", "float_val: 1") + node("count", "AssignAdd", "step", "one")
+    model = ge.compile(binary(TEXT.replace("^w", "^count") + steps + node("all", "HistogramSummary", "one", "y")))
+    np.testing.assert_array_equal(model.run({"x:0": X}), [Y])
+
+
 def test_the_commands_take_a_graph_and_onnx_under_its_name(tmp_path, capsys):
     (path := tmp_path / "model.pb").write_bytes(binary())
     np.save(tmp_path / "x.npy", X)
@@ -159,7 +165,7 @@ def test_a_long_chain_needs_no_deep_recursion():
         (binary(const("y", 'tensor_content: "abc"', 1)), {}, "takes 4 bytes"),
         (binary(node("x", "Placeholder", dtype=FLOAT) + node("y", "Neg", "x")), {}, "how many axes the input 'x' has"),
         (binary(node("x", "Placeholder", dtype="type: DT_STRING") + node("y", "DecodeJpeg", "x")), {}, "type string"),
-        (binary(INPUT + node("w", "VariableV2") + node("y", "Mul", "x", "w")), {}, "'w' has no value in this file"),
+        (binary(INPUT + node("w", "VariableV2") + node("y", "Mul", "x", "w")), {}, "without a value .*: node 'w'"),
         (binary(INPUT + node("done", "NoOp", "^x")), {}, "name them with `outputs=`"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

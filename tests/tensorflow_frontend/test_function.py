@@ -136,6 +136,9 @@ def test_what_cannot_be_done_is_refused():
         ge.tensorflow.function(lambda x: tf.linalg.svd(tf.linalg.qr(x)[0]))(X)
     with pytest.raises(ge.GeError, match="no option 'jit'"):
         ge.tensorflow.function(jit=True)
+    rows = tf.Variable([1.0, 2.0])
+    with pytest.raises(ge.GeError, match="ResourceScatterMul"):
+        ge.tensorflow.function(lambda x: [rows.scatter_mul(tf.IndexedSlices([3.0], [0])), x][1])(X)
     w = tf.Variable(2.0)
     with tf.GradientTape() as tape:
         y = ge.tensorflow.function(lambda x: x * w)(X)

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 def prepare_feeds(feeds: object, specs: Sequence[TensorSpec]) -> dict[str, npt.NDArray[Any]]:
     """Shapes are left for the C runtime to check."""
     named = by_name(feeds, [spec for spec in specs if not spec.optional])
+    # To TensorFlow's users, the input "x" is "x:0" too.
+    aliases = {f"{spec.name}:0": spec.name for spec in specs if spec.name not in named}
+    aliases |= {spec.name: spec.name for spec in specs}
+    named = {aliases.get(name, name): value for name, value in named.items()}
     check_names(named, specs, "input")
     missing = [spec for spec in specs if not spec.optional and named.get(spec.name) is None]
     if missing:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,8 @@ from gecore.frontends.tensorflow.structure import STRUCTURAL, Structure
 
 # The attributes by which the operators that we run name functions. Those of datasets and gradients are never read.
 _FUNCTION_ATTRIBUTES = ("f", "then_branch", "else_branch", "branches", "cond", "body")
+# Operators that write variables and have no converter. They must not be pruned like a print.
+_OTHER_WRITERS = re.compile(r"(Resource)?((Sparse)?Apply.*|Scatter.*|CountUpTo)|Assign.*|Rng.*|Stateful.*")
 
 
 def supported_operators() -> list[str]:
@@ -52,6 +55,8 @@ class Library:
                     given = node.attrs[name]
                     listed = tuple(self._body(function.name, node) for function in given.list.func)
                     node.attrs[name] = listed or self._body(given.func.name, node)
+            else:
+                node.writes = bool(_OTHER_WRITERS.fullmatch(node.op))
             node.writes |= any(body.writes for body in bodies_of(node))
         return nodes
 

@@ -128,8 +128,9 @@ class Model:
             and not (node.name.rpartition("/")[2] == "pred_id" and predicates.issuperset(node.inputs))
             and not (node.op == "Exit" and node.name.rpartition("/")[0] in left)
         ]
-        # The only prediction may also go into a summary or a check.
-        used = {ref.node for node in nodes if not _LEFTOVERS.fullmatch(node.op) for ref in node.inputs}
+        # The only prediction may also go into a histogram. What goes into a check or a scalar's summary is none.
+        users = (node for node in nodes if node.op in ("Assert", "ScalarSummary") or not _LEFTOVERS.fullmatch(node.op))
+        used = {ref.node for node in users for ref in node.inputs}
         ends = [node for node in candidates if node.name not in read]
         if not ends and len(others := [node for node in candidates if node.name not in used]) == 1:
             ends = others

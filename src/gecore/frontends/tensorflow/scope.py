@@ -81,7 +81,7 @@ class Scope:
     def _spoil(self, inputs: Sequence[Item], failure: Unsupported) -> None:
         """A write that cannot be converted must not pass for one that did not happen."""
         for item in inputs:
-            if isinstance(item, Variable) and item.name in self.stored:
+            if isinstance(item, Variable):
                 self.write(item, failure)
 
     def as_kind(self, item: Item, kind: type[T]) -> T:
@@ -101,14 +101,14 @@ class Scope:
         if variable.name in self.variables:
             return self.variables[variable.name]
         if variable.name not in self.stored:
-            raise GeError(
-                f"the variable '{variable.name}' has no value in this file. Give the SavedModel's folder, or a graph "
-                "that is frozen"
-            )
+            what = "a variable without a value in this file (give the SavedModel's folder, or a frozen graph)"
+            return Unsupported(what, node=variable.name)
         return Const(value=self.stored[variable.name]())
 
     def write(self, variable: Variable, item: Item) -> None:
         """Give a variable another value of its type and shape."""
+        if variable.name not in self.stored:
+            return
         if isinstance(old := self.read(variable), Value) and isinstance(item, Value):
             item = Assign(old, item)[0]
         self.written.add(variable.name)
