@@ -34,6 +34,8 @@ def run_stride(kernel: Contraction) -> Dim | None:
     if not kernel.depth:
         return None
     last = kernel.depth[-1]
+    if extent(last) == 1:
+        return 1
     stride = symbolic.stride_of(left_load(kernel).dims[0], last)
     if isinstance(kernel.left, Padded):
         within_padding = any(last in symbolic.symbols_of(position) for position in kernel.left.dims)
