@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt tools/write_c_interface.py $(shell find native -type f)
 
-.PHONY: help demo test test-random test-models test-keras bench-tensorflow bench-inspection bench-c bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
+.PHONY: help demo test test-random test-models test-opinfo test-torch-models bench-torch test-keras bench-tensorflow bench-inspection bench-c bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -28,6 +28,15 @@ test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `ma
 
 test-models: $(VENV)/installed-bench ## Export many architectures and compare with ONNX Runtime; ARGS go to sweep_models.py
 	$(BIN)/python benchmarks/sweep_models.py $(ARGS)
+
+test-opinfo: $(VENV)/installed-test ## Run all of PyTorch's OpInfo entries in strict mode; ARGS go to torch_opinfo.py
+	$(BIN)/python benchmarks/torch_opinfo.py $(ARGS)
+
+test-torch-models: $(VENV)/installed-bench ## Compare published models under torch.compile with eager mode; ARGS pick some
+	$(BIN)/python benchmarks/torch_models.py $(ARGS)
+
+bench-torch: $(VENV)/installed-bench ## Race eager mode and Inductor; ARGS go to torch_race.py
+	$(BIN)/python benchmarks/torch_race.py $(ARGS)
 
 test-keras: $(VENV)/installed-tensorflow ## Compare full-size Keras models, frozen and saved, with TensorFlow; ARGS pick some
 	$(BIN)/python benchmarks/keras_models.py $(MODELS)/keras $(ARGS)

@@ -1,6 +1,6 @@
 """Race eager mode and Inductor under `torch.compile`, both compilers freezing the weights.
 
-    python torch_race.py [WORKLOAD ...] [--engines eager,inductor,ge] [--turns 3] [--unfrozen]
+    python torch_race.py [WORKLOAD ...] [--engines eager,inductor,ge] [--turns 10] [--unfrozen]
 
 Each engine has a process of its own, with an empty cache for its first call, and they take short turns.
 """
@@ -80,8 +80,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=WORKLOADS)
     parser.add_argument("--engines", default="eager,inductor,ge")
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.7, help="of one turn")
+    parser.add_argument("--turns", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=0.25, help="of one turn")
     parser.add_argument("--unfrozen", action="store_true", help="leave the weights as run-time inputs")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):

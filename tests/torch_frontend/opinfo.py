@@ -1,10 +1,12 @@
 """Checks one entry of PyTorch's OpInfo table against eager mode, through `torch.compile` in strict mode."""
 
+import functools
 import random
 import warnings
 from unittest import mock
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal import common_methods_invocations
 from torch.utils import _pytree as pytree
 
@@ -34,23 +36,27 @@ def _run_all(op, samples):
     return [op.op(*args, **kwargs) for args, kwargs in samples]
 
 
+@functools.cache
+def _core_decompositions():
+    return torch.export.default_decompositions().materialize()
+
+
 def decomposes_to_core(op, samples):
-    """Whether `torch.export`, with PyTorch's own decompositions, leaves only Core ATen operators of the samples."""
+    """Whether PyTorch's own decompositions leave only Core ATen operators of the samples."""
     leaves, structure = pytree.tree_flatten(samples)
     tensors = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
 
-    class Samples(torch.nn.Module):
-        def forward(self, given):
-            return _run_all(op, pytree.tree_unflatten([given.get(*each) for each in enumerate(leaves)], structure))
+    def run(given):
+        return _run_all(op, pytree.tree_unflatten([given.get(*each) for each in enumerate(leaves)], structure))
 
     try:
         with _unseeded(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            graph = torch.export.export(Samples(), (tensors,)).run_decompositions().graph
+            graph = make_fx(torch.func.functionalize(run), _core_decompositions(), "fake")(tensors).graph
     except Exception:
         return False
     targets = [node.target for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]
-    return all(torch.Tag.core in each.tags or "assert" in str(each) or "sym_" in str(each) for each in targets)
+    return all(torch.Tag.core in each.tags or each is torch.ops.aten.lift_fresh_copy.default for each in targets)
 
 
 def check(op, samples, *, dynamic=False, backward=False, **tolerances):

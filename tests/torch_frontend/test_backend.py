@@ -271,3 +271,14 @@ def test_an_index_out_of_range_is_an_error(index):
 def test_bad_options(options, message):
     with pytest.raises(ge.GeError, match=message):
         torch.compile(lambda x: x + 1, backend="ge", options=options)(torch.ones(2))
+
+
+def test_a_filter_that_is_an_argument_fixes_only_its_window():
+    def function(x, w, stride):
+        return F.max_pool1d(F.conv1d(x, w, None, stride, x.shape[2] % 3), stride)
+
+    fast, before = compiled(function, dynamic=True), graphs_traced()
+    for batch, length, window in ((9, 22, 3), (6, 31, 3), (9, 22, 5)):
+        args = torch.randn(batch, 4, length), torch.randn(7, 4, window), 2
+        assert_close(fast(*args), function(*args))
+    assert graphs_traced() - before == 2

@@ -16,6 +16,7 @@ from ge.torch._gears import Gears
 from ge.torch._graphs import CompiledGraph, Weights
 from ge.torch._settings import Settings
 from gecore.frontends.torch.decompositions import decompositions
+from gecore.frontends.torch.sizes import fix_windows
 
 
 def compile_module(module: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> Callable[..., Any]:
@@ -23,6 +24,7 @@ def compile_module(module: fx.GraphModule, examples: Sequence[Any], settings: Se
     unfrozen, direct = replace(settings, freeze=False), list[CompiledGraph]()
 
     def for_inference(graph: fx.GraphModule, _: object) -> CompiledGraph:
+        fix_windows(graph.graph)
         compiled = CompiledGraph(graph, settings, weights, gears)
         if _needs_no_wrapper(graph, examples):
             direct.append(compiled)
@@ -32,6 +34,7 @@ def compile_module(module: fx.GraphModule, examples: Sequence[Any], settings: Se
         if settings.freeze and weights.parameters:
             message = "freeze has no effect where gradients are computed: run the model under torch.no_grad()"
             warnings.warn(message, stacklevel=2)
+        fix_windows(graph.graph)
         return CompiledGraph(graph, unfrozen, weights, gears)
 
     wrapped = aot_autograd(

@@ -79,6 +79,12 @@ def _put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate:
     return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).view(x.shape)
 
 
+def _embedding_renorm(table: torch.Tensor, indices: torch.Tensor, largest: float, order: float) -> torch.Tensor:
+    rows = table[indices.flatten()]
+    norms = torch.linalg.vector_norm(rows, order, 1, keepdim=True)
+    return table.index_put((indices.flatten(),), torch.where(norms > largest, rows * (largest / (norms + 1e-7)), rows))
+
+
 def _for_each(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[torch.Tensor]:
     count = max(len(arg) for arg in args if isinstance(arg, list | tuple))
     columns = [arg if isinstance(arg, list | tuple) or getattr(arg, "ndim", 0) == 1 else [arg] * count for arg in args]
@@ -90,6 +96,7 @@ def _known() -> Decompositions:
     table: Decompositions = _decomp._core_aten_decompositions_post_autograd()
     table |= _decomp.get_decompositions([getattr(_ATEN, name) for name in _FURTHER.split()])
     table |= {
+        _ATEN.embedding_renorm.default: _embedding_renorm,
         _ATEN.index_reduce.default: _index_reduce,
         _ATEN.multinomial.default: _multinomial,
         _ATEN.native_dropout.default: _dropout,

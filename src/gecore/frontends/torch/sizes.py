@@ -10,6 +10,8 @@ from fractions import Fraction
 
 import sympy
 import torch
+from torch import fx
+from torch.utils import _pytree as pytree
 
 from gecore.frontends.torch.tensors import expression
 from gecore.ir import symbolic
@@ -119,3 +121,19 @@ def range_of(size: torch.SymInt) -> tuple[int, int]:
     """The lowest and highest value that PyTorch allows, within those that a dimension can have."""
     limits = size.node.shape_env.bound_sympy(size.node.expr)
     return int(max(limits.lower, -DIM_LIMIT)), int(min(limits.upper, DIM_LIMIT))
+
+
+def fix_windows(graph: fx.Graph) -> None:
+    """Have Dynamo guard on the sizes of windows and their steps, which kernels must know, where it left them open."""
+    for node in graph.nodes:
+        name = str(node.target)
+        is_convolution = name == "aten.convolution.default"
+        if not is_convolution and not name.startswith(("aten.avg_pool", "aten.max_pool")):
+            continue
+        _, *args = fx.map_arg(node.args, lambda each: each.meta.get("val"))
+        if is_convolution:
+            w, _, strides, _, *others = args
+            args = [list(w.shape[2:]), strides, *others]
+        for size in pytree.tree_leaves(args):
+            if isinstance(size, torch.SymInt) and size.node.has_hint():
+                int(size)

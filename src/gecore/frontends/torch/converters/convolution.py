@@ -18,7 +18,7 @@ from gecore.ops.windows import Window
 
 def _window(w: Value, strides: Sequence[Dim], padding: Sequence[Dim], dilations: Sequence[Dim]) -> Window:
     count = w.rank - 2
-    pads: list[tuple[Dim, Dim]] = [(width, width) for width in static_sizes(padding, count, "the padding")]
+    pads = [(width, width) for width in padding] * (count if len(padding) == 1 else 1)
     steps = static_sizes(strides, count, "a stride"), static_sizes(dilations, count, "a dilation")
     return Window(filter_sizes(w), *steps, pads)
 
@@ -39,7 +39,7 @@ def _convolution(
     if transposed:
         extents = transposed_extents(x, window, static_sizes(output_padding, w.rank - 2, "the output padding"))
         return convolve_transposed(x, w, bias, window, groups, extents)
-    if x.rank != 4:
+    if x.rank != 4 or not all(isinstance(width, int) for width in padding):
         return convolve(x, w, bias, window, groups)
     return Conv2D(
         x,
