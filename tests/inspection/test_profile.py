@@ -100,10 +100,10 @@ def test_a_host_operator_has_a_line_of_its_own():
     ]
 
 
-def test_kernels_that_overlap_split_the_time():
+def test_kernels_that_overlap_split_the_time_and_a_wait_counts_for_the_next():
     start, end = np.array([0, 0, 10, 50]), np.array([0, 30, 20, 60])
     run = tracing.Run(60, np.array([-1, 0, 1, 2]), end, np.array([0, 0, 1, 0]), start, end)
-    assert run.shares().tolist() == [25, 5, 10]
+    assert run.shares().tolist() == [25, 5, 30]
 
 
 def test_the_trace_has_a_track_for_each_stream(command):

@@ -35,14 +35,18 @@ class Run:
         return np.asarray(self.what > _RESUME)
 
     def shares(self) -> Array:
-        """The ticks of each kernel's call, where calls that overlap split the time between them."""
+        """The ticks of each kernel's call, where calls that overlap split the time between them.
+
+        While none runs, streams start or wait for each other. That time goes to the call that ends the wait.
+        """
         start, end = self.start[self.is_kernel], self.end[self.is_kernel]
         moments = np.concatenate([start, end])
         order = np.argsort(moments, kind="stable")
         running = np.cumsum(np.where(order < len(start), 1, -1))
-        passed = np.zeros(len(moments))
-        passed[order[1:]] = np.cumsum(np.diff(moments[order]) / np.maximum(running[:-1], 1))
-        return np.asarray(passed[len(start) :] - passed[: len(start)])
+        lengths, passed, waited = np.diff(moments[order]), np.zeros(len(moments)), np.zeros(len(moments))
+        passed[order[1:]] = np.cumsum(lengths / np.maximum(running[:-1], 1))
+        waited[order[1:]] = lengths * (running[:-1] == 0)
+        return np.asarray(passed[len(start) :] - passed[: len(start)] + waited[: len(start)])
 
     def by_sizes(self) -> Iterator[tuple[dict[int, int], Array]]:
         """The kernels called, in stretches, each with the values that the symbols had then."""

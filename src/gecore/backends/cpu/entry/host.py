@@ -10,7 +10,7 @@ import enum
 import math
 import operator
 from collections.abc import MutableMapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 from gecore.backends.cpu.kernels.frame import THREADS
 from gecore.backends.cpu.kernels.scope import compound
@@ -107,9 +107,15 @@ class Host(abc.ABC):
     def service(self, service: Service) -> Ptr:
         return self.e.load_ptr(self.e.load_ptr(self.word(Word.SERVICES)).at(service, I64))
 
+    @cached_property
+    def mark(self) -> Ptr:
+        """The service that a traced run has, and no other."""
+        with self.e.prologue():
+            return self.service(Service.MARK)
+
     def fail_if(self, condition: Val, message: str, *values: Val) -> None:
         """Fail with a message, in which {0}, {1} and {2} stand for the values."""
-        with self.e.when(condition):
+        with self.e.seldom(condition):
             number = self.e.index(self.library.fault_number(message))
             self.stop_if(~self.e.claim(self.word(Word.FAULT), number))  # an earlier fault may be the cause
             for place, value in enumerate(values, 1):
@@ -123,7 +129,7 @@ class Host(abc.ABC):
 
     def stop_if(self, condition: Val) -> None:
         """Return a failure whose cause the runtime knows."""
-        with self.e.when(condition):
+        with self.e.seldom(condition):
             self.e.ret(1)
 
     def stop_on_fault(self) -> None:

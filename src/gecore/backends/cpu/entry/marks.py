@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gecore.backends.cpu.entry.host import Host, Service
+from gecore.backends.cpu.entry.host import Host
 from gecore.backends.cpu.kernels.frame import WeightAddress
+from gecore.backends.cpu.language.vector import Val
 from gecore.backends.cpu.library import Call
+from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol
 from gecore.planning.plan import Callback, Launch
 
@@ -25,9 +27,10 @@ def mark_callback(host: Host, step: Callback) -> None:
 
 def _write_mark(host: Host, number: int, symbols: Sequence[Symbol] = ()) -> None:
     """Report the end of a step of the catalogue, after those of its symbols that the trace has not seen."""
-    e, mark = host.e, host.service(Service.MARK)
+    e, mark = host.e, host.mark
     unseen = [symbol for symbol in symbols if e.first_time(host.size(symbol.dim))]
-    with e.when(~e.is_null(mark), likely=False):
+    # Compared anew each time: a result kept from the first would have to be stored, loaded and tested.
+    with e.seldom(Val(e, e.define(f"icmp ne {mark.typed}, null"), DType.BOOL, 1)):
         for symbol in unseen:
             e.call(mark, [host.call, -2 - host.library.catalogue.symbols[symbol], host.size(symbol.dim)])
         e.call(mark, [host.call, number, 0])

@@ -78,6 +78,7 @@ class FunctionWriter(Writer):
         super().__init__(target)
         self._returns = returns
         self._allocations: list[str] = []
+        self._aside: list[str] = []
         self._references: set[str] = set()
         # Each is a Val or a Ptr, as the caller has just declared.
         self.parameters: tuple[Any, ...] = tuple(self._wrap(f"%p{i}", kind) for i, kind in enumerate(parameters))
@@ -162,6 +163,15 @@ class FunctionWriter(Writer):
         self.write(f"{done}:")
 
     @contextlib.contextmanager
+    def seldom(self, condition: Val) -> Iterator[None]:
+        """As `when`, with the block behind all others. Unoptimised code then runs on without a jump."""
+        with self.when(condition, likely=False):
+            label = len(self._lines) - 1
+            yield
+        self._aside += self._lines[label:-1]
+        del self._lines[label:-1]
+
+    @contextlib.contextmanager
     def branch(self, condition: Val, likely: bool | None = None) -> Iterator[tuple[Body, Body]]:
         """Yields the blocks for a true and a false `condition`. Enter both, and write nothing between them."""
         then, otherwise, done = self._fresh("then"), self._fresh("else"), self._fresh("done")
@@ -227,7 +237,7 @@ class FunctionWriter(Writer):
         return Function(
             returns=returns,
             parameters=", ".join(parameter.typed for parameter in self.parameters),
-            body="\n".join(["entry:", *self._allocations, *lines, ending]),
+            body="\n".join(["entry:", *self._allocations, *lines, ending, *self._aside]),
             declarations=tuple(sorted(self._declarations)),
             references=tuple(sorted(self._references)),
             extensions=tuple(sorted(self._extensions)),
