@@ -51,11 +51,11 @@ def _from_start(place: Dim, extent: Dim) -> Dim:
     return place + extent * minimum(maximum(-place, 0), 1)
 
 
-def _known_span(extent: Dim, begin: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
+def _known_span(extent: Dim, begin: Dim, end: Dim, step: int, earliest: int) -> tuple[Dim, Dim]:
     if step == 1 and isinstance(begin, int) and -_FAR < begin < 0 and at_most(extent, end):
         size = minimum(extent, -begin)  # of `x[-k:]`, in a form whose bounds show
         return extent - size, size
-    begin, end = maximum(_from_start(begin, extent), 0), _from_start(end, extent)
+    begin, end = maximum(_from_start(begin, extent), earliest if step < 0 else 0), _from_start(end, extent)
     if step > 0:
         length = minimum(end, extent) - begin
     else:
@@ -64,11 +64,11 @@ def _known_span(extent: Dim, begin: Dim, end: Dim, step: int) -> tuple[Dim, Dim]
     return begin, symbolic.ceil_div(maximum(length, 0), abs(step))
 
 
-def _computed_span(extent: Dim, bounds: Sequence[_Bound]) -> tuple[Dim, Dim, Dim]:
+def _computed_span(extent: Dim, bounds: Sequence[_Bound], earliest: int) -> tuple[Dim, Dim, Dim]:
     begin, end, step = (x if isinstance(x, Value) else p.scalar(x, DType.I64) for x in bounds)
     begin, end = (p.select(x < 0, p.maximum(x, -_FAR) + extent, p.minimum(x, _FAR)) for x in (begin, end))
     step = clamp(step, -DIM_LIMIT, DIM_LIMIT)
-    begin = clamp(begin, 0, p.select(step < 0, extent - 1, extent))
+    begin = clamp(begin, p.select(step < 0, earliest, 0), p.select(step < 0, extent - 1, extent))
     length = p.select(step < 0, begin - p.maximum(end, -1), p.minimum(end, extent) - begin)
     size = (p.maximum(length, 0) + p.abs_(step) - 1) / p.abs_(step)
     longest = symbolic.bounds(extent)[1]
@@ -77,13 +77,13 @@ def _computed_span(extent: Dim, bounds: Sequence[_Bound]) -> tuple[Dim, Dim, Dim
     return dims_of(begin, "the start", -1, longest)[0], dims_of(size, "the size", 0, longest)[0], stride
 
 
-def _strided(x: Value, axis: int, begin: _Bound, end: _Bound, step: _Bound) -> Value:
+def _strided(x: Value, axis: int, begin: _Bound, end: _Bound, step: _Bound, earliest: int) -> Value:
     if isinstance(begin, Value) or isinstance(end, Value) or not isinstance(step, int):
-        return slice_axis(x, axis, *_computed_span(x.shape[axis], (begin, end, step)))
+        return slice_axis(x, axis, *_computed_span(x.shape[axis], (begin, end, step), earliest))
     if step == 0:
         raise GeError("the step of a slice cannot be 0")
     step = max(-DIM_LIMIT, min(step, DIM_LIMIT))
-    start, size = _known_span(x.shape[axis], begin, end, step)
+    start, size = _known_span(x.shape[axis], begin, end, step, earliest)
     return slice_axis(x, axis, 0 if size == 0 else start, size, 1 if size in (0, 1) else step)
 
 
@@ -105,6 +105,15 @@ def StridedSliceV2(
 
     Bit i of a mask makes entry i open at its beginning or its end, `...`, a new axis, or a single index.
     """
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    return _masked_slice(x, begin, end, axes, strides, masks, earliest=0)
+
+
+def _masked_slice(
+    x: Value, begin: Value, end: Value, axes: Value | None, strides: Value | None, masks: Sequence[int], earliest: int
+) -> Value:
+    """A backward slice that begins before its axis begins at `earliest`: 0 in ONNX, but -1 in NumPy and TensorFlow."""
+    begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask = masks
     begins, ends = entries_of(begin, "the starts"), entries_of(end, "the ends")
     count = len(begins)
     steps = [1] * count if strides is None else entries_of(strides, "the steps")
@@ -129,7 +138,7 @@ def StridedSliceV2(
             first = _far_end(step, -1)
         if end_mask >> entry & 1:
             last = _far_end(step, 1)
-        x = _strided(x, axis, first, last, step)
+        x = _strided(x, axis, first, last, step, earliest)
     shape: list[Dim] = []
     for axis in range(x.rank + 1):
         for entry in range(count):
@@ -156,18 +165,8 @@ def StridedSlice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """StridedSliceV2 along the leading axes, as in TensorFlow."""
-    return StridedSliceV2(
-        x,
-        begin,
-        end,
-        None,
-        strides,
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    return _masked_slice(x, begin, end, None, strides, masks, earliest=-1)
 
 
 def _far_end(step: _Bound, direction: int) -> _Bound:
