@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from gecore.backends.cpu import toolchain
-from gecore.backends.cpu.entry.host import I64, Host, Service, Word
+from gecore.backends.cpu.entry.host import I64, Service, Word
+from gecore.backends.cpu.entry.processor import ProcessorHost
 from gecore.backends.cpu.language.dots import Dot, Tiles, add_dot, tile_dot, vector_dot
 from gecore.backends.cpu.language.vector import Emitter, Function, Ptr, Val
 from gecore.backends.cpu.library import Library
@@ -87,7 +88,7 @@ class Limits:
     def _model(self, kernel: Function) -> Model:
         """Runs one chunk on each thread. Its arguments are the request's three words, and memory for all threads."""
         e = Emitter(self.target, [Ptr], I64)
-        host = Host(e, Library(self.target))
+        host = ProcessorHost(e, Library(self.target))
         request = e.load_ptr(e.load_ptr(host.word(Word.INPUTS)))
         words = [e.load(request.at(place, I64), I64) for place in range(3)]
         memory = host.reserve(e.index(0), words[1] * self.threads + _PAGE)
