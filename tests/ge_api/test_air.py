@@ -254,3 +254,13 @@ def test_two_nodes_of_one_name_cannot_be_made():
     b.set_input("x", a)
     with pytest.raises(RuntimeError, match="two nodes named 'same'"):
         Graph().set_inputs([a])
+
+
+def test_a_node_cannot_read_the_net_output():
+    builder = GraphBuilder("g")
+    message = ModelDef.FromString(builder.build_and_reset([es.Neg(builder.create_input(0, shape=[2]))]).save_to_mem())
+    end = message.graph[0].op[-1]
+    end.output_desc.add()
+    end.input[0] = f"{end.name}:0"
+    with pytest.raises(ge.GeError, match="has no output to read"):
+        ge.compile(message.SerializeToString(), cache=False)

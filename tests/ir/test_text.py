@@ -167,3 +167,11 @@ def test_text_that_is_cut_anywhere_is_an_error():
     for length in range(0, len(text), 3):
         with pytest.raises(GeError, match=r"line \d+, column \d+"):
             parse(text[:length])
+
+
+@pytest.mark.parametrize(
+    "body", ["y: f32[2, n] = transpose(x, perm=[1.0, 0]) return y", "return dims(value=dims[1]{n}, dtype=n)"]
+)
+def test_an_attribute_of_the_wrong_kind_is_refused(body):
+    with pytest.raises(GeError, match="of the wrong kind"):
+        verify(parse(f"(x: f32[n, 2]) {{ {body} }}", infer), infer)

@@ -212,3 +212,9 @@ def test_faults_that_show_only_at_run_time(call, size, message):
     graph = graph_of(model_of("float[n] x, int64[1] k", f'["culprit"] y = {call}', two=[2]))
     with pytest.raises(GeError, match=f"node 'culprit'.*{message}"):
         interpret(graph, {"x": floats(size), "k": np.array([5])})
+
+
+def test_an_operator_whose_name_is_not_utf_8():
+    data = model_of("float[2] x", "y = Relu(x)").SerializeToString().replace(b"Relu", b"Re\xffu")
+    with pytest.raises(GeError, match="not supported"):
+        graph_of(data)

@@ -115,10 +115,16 @@ class Fuzzer:
         )
 
     def guided(self, seconds: int) -> None:
-        """Does not return. libFuzzer itself reports what is over the caps, and any other fault is in `faults`."""
+        """Does not return. libFuzzer itself reports a crash or too much memory, and any other fault is in `faults`."""
         import atheris
 
+        def too_slow(*_: object) -> None:
+            raise RuntimeError(f"over {SECONDS_CAP} s")
+
+        signal.signal(signal.SIGPROF, too_slow)  # libFuzzer's own limit counts time that the machine spends elsewhere
+
         def attempt(data: bytes) -> None:
+            signal.setitimer(signal.ITIMER_PROF, SECONDS_CAP)
             if (result := outcome(self.kind.read, data)) not in ("answered", "refused"):
                 self.report(result, data)
 
@@ -126,7 +132,12 @@ class Fuzzer:
             rng = random.Random(seed)
             return (atheris.Mutate(data, max_size) if rng.random() < 0.1 else self.mutated(data, rng))[:max_size]
 
-        flags = [f"-max_total_time={seconds}", f"-timeout={SECONDS_CAP}", f"-rss_limit_mb={MEMORY_CAP >> 20}"]
+        flags = [
+            f"-max_total_time={seconds}",
+            "-timeout=600",
+            "-report_slow_units=600",
+            f"-rss_limit_mb={MEMORY_CAP >> 20}",
+        ]
         flags += ["-max_len=16384", "-verbosity=0", "-print_final_stats=1", f"-artifact_prefix={self.folder}/faults/"]
         atheris.Setup(
             [sys.argv[0], *flags, f"{self.folder}/corpus", f"{self.folder}/seeds"], attempt, custom_mutator=mutate

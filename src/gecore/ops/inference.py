@@ -6,8 +6,12 @@ import itertools
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from gecore.errors import GeError
+from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Requirement, Value
+from gecore.ir.symbolic import Dim
 from gecore.ops.declaration import OPERATORS, Builder
 
 
@@ -20,6 +24,11 @@ def infer(node: Node, graph: Graph) -> tuple[list[Value], list[Requirement]]:
     with side.active():
         try:
             outputs = OPERATORS[node.op].emit([value and stand_ins[value] for value in node.inputs], node.attrs)
+            for value in outputs:
+                if not isinstance(value.dtype, DType) or not all(
+                    isinstance(size, Dim | np.integer) for size in value.shape
+                ):
+                    raise TypeError(f"{value.dtype!r} and {value.shape!r} are no element type and shape")
         except (TypeError, AttributeError, ValueError, LookupError, ArithmeticError, AssertionError) as error:
             # No front end has checked this node: in the text form, any attribute can hold anything.
             raise GeError(f"an attribute or a port of {node.op} is of the wrong kind: {error}") from error
