@@ -136,3 +136,5 @@ def test_a_model_that_declares_no_inputs_takes_them_from_input_shape():
         with pytest.raises(ge.GeError, match="input_shape="):
             ge.compile(source)
         assert_close(ge.compile(source, "rows:-1,4").run({"rows": X})[0], source(X))
+    with pytest.raises(ge.GeError, match="cannot trace"):
+        ge.compile(source, "a:1;b:1")

@@ -37,7 +37,7 @@ def read_live(given: object, signature: str | None = None) -> Source | None:
     elif isinstance(given, tf.types.experimental.ConcreteFunction):
         source = TensorFlowSource(traced_model(given)[0])
     elif isinstance(given, tf.types.experimental.PolymorphicFunction) and given.input_signature is not None:
-        source = TensorFlowSource(traced_model(given.get_concrete_function())[0])
+        source = TensorFlowSource(traced_model(_traced(given))[0])
     elif isinstance(given, tf.types.experimental.PolymorphicFunction):
         source = _Untraced(given, "the function has no input_signature")
     elif _is_keras_model(given):
@@ -61,8 +61,8 @@ def _load_keras(path: str) -> Any:
 
 
 def _keras_source(tf: Any, model: Any) -> Source:
-    if hasattr(keras := sys.modules.get("keras"), "backend") and keras and keras.backend.backend() != "tensorflow":
-        raise GeError(f"Keras runs on {keras.backend.backend()}: set KERAS_BACKEND=tensorflow to compile its models")
+    if "keras" in sys.modules and (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
+        raise GeError(f"Keras runs on {backend}: set KERAS_BACKEND=tensorflow to compile its models")
     if not (inputs := getattr(model, "inputs", None)):
         call = tf.function(lambda *tensors: model(tensors if tensors[1:] else tensors[0], training=False))
         return _Untraced(call, "the Keras model does not declare its inputs")
@@ -71,7 +71,7 @@ def _keras_source(tf: Any, model: Any) -> Source:
     names = keys if len(keys) == len(inputs) else [x.name for x in inputs]
     call = tf.function(lambda *tensors: model(tf.nest.pack_sequence_as(layout, tensors), training=False))
     specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
-    return TensorFlowSource(traced_model(call.get_concrete_function(*specs), names, model.name)[0])
+    return TensorFlowSource(traced_model(_traced(call, *specs), names, model.name)[0])
 
 
 @dataclass
@@ -96,8 +96,15 @@ class _Untraced(Source):
         specs = [
             tf.TensorSpec([size if isinstance(size, int) else None for size in shape]) for shape in shapes.values()
         ]
-        model, _ = traced_model(self.function.get_concrete_function(*specs), list(shapes))
+        model, _ = traced_model(_traced(self.function, *specs), list(shapes))
         return TensorFlowSource(model).typed(shapes, constants, outputs)
+
+
+def _traced(function: Any, *specs: Any) -> Any:
+    try:
+        return function.get_concrete_function(*specs)
+    except Exception as error:  # the model's own code may raise anything
+        raise GeError(f"TensorFlow cannot trace the model: {error}") from error
 
 
 def _own_proto(graph_def: Any) -> Any:
