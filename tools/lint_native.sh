@@ -12,7 +12,8 @@ flags=(-D_GNU_SOURCE -Wall -Wextra -Inative/include -Inative/runtime "-I$scratch
 tidy=(clang-tidy --quiet --config-file=.clang-tidy)
 printf '%s\n' native/{runtime,acl,c_sec}/*.c examples/*.c | xargs -P "$(nproc)" -I{} "${tidy[@]}" {} -- -std=c11 "${flags[@]}"
 
-# As one unit, with all public headers, since the C++ library's own take most of the time.
+# As one unit, with all public headers, since the C++ library's own take most of the time. The path-sensitive
+# analyser looks only at a unit's own file, and so at none of this: the sanitizers of tests/c_api/ stand in for it.
 for file in native/{graph,compiler}/*.cpp native/include/{graph,ge,parser}/*.h; do
     echo "#include \"$PWD/$file\""
 done >"$scratch/interface.cpp"

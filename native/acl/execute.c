@@ -32,9 +32,8 @@ static aclError find_buffer(const dataset_slot *slot, const char *side, const po
 static aclError refuse_size(const char *side, const ge_tensor_spec *spec, const ge_tensor *tensor, int64_t needed) {
     ge_error shape = {""};
     ge_error_append_shape(&shape, tensor->shape, tensor->rank);
-    return acl_fail(ACL_ERROR_GE_PARAM_INVALID,
-                    "the buffer for %s '%s' has %" PRId64 " bytes, but %s%s takes %" PRId64, side, spec->name,
-                    tensor->capacity, spec->dtype->name, shape.message, needed);
+    return acl_fail(ACL_ERROR_GE_PARAM_INVALID, "the buffer for %s '%s' has %" PRId64 " bytes, but %s%s takes %" PRId64,
+                    side, spec->name, tensor->capacity, spec->dtype->name, shape.message, needed);
 }
 
 /* Sets the shape that the file declares, and says whether all of it is known. */

@@ -49,6 +49,7 @@ void acl_release(model *used) {
 
 const int64_t *acl_shape_in_gear(const model *owner, const ge_tensor_spec *spec, int64_t gear) {
     const ge_gears *gears = &owner->description->gears;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every port that is counted has its spec */
     return gears->table + gear * gears->row_words + spec->gear_column;
 }
 
@@ -146,6 +147,7 @@ static aclError publish(aclError status, unit *group, bool is_bundle, uint32_t *
         return status;
     }
     LOCKED;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a failure leaves no group */
     for (size_t i = 0; i < group->count; i++) group->models[i].id = ++last_id;
     if (is_bundle) group->bundle_id = ++last_id;
     *id = last_id;
@@ -230,7 +232,7 @@ aclError aclmdlLoadFromMemWithMem(const void *data, size_t modelSize, uint32_t *
 
 aclError aclmdlQuerySize(const char *modelPath, size_t *workSize, size_t *weightSize) {
     if (!workSize || !weightSize) return acl_fail_null("the place for a size");
-    uint32_t id;
+    uint32_t id = 0;
     aclError status = aclmdlLoadFromFile(modelPath, &id);
     *workSize = *weightSize = 1; /* programs allocate these, and 0 bytes cannot be allocated */
     return status == ACL_SUCCESS ? aclmdlUnload(id) : status;

@@ -28,10 +28,6 @@ aclError acl_fail(aclError code, const char *format, ...) {
     return code;
 }
 
-aclError acl_fail_null(const char *argument) { return acl_fail(ACL_ERROR_INVALID_PARAM, "%s is null", argument); }
-
-aclError acl_fail_no_memory(void) { return acl_fail(ACL_ERROR_BAD_ALLOC, "out of memory"); }
-
 const char *aclGetRecentErrMsg(void) {
     bool is_new = message_is_new;
     message_is_new = false;

@@ -34,8 +34,17 @@ static inline void acl_unlock_at_exit(int *unused) { (void)unused, acl_unlock();
 
 /* Sets this thread's message, and returns `code`. */
 __attribute__((cold, format(printf, 2, 3))) aclError acl_fail(aclError code, const char *format, ...);
-aclError acl_fail_null(const char *argument);
-aclError acl_fail_no_memory(void);
+
+/* Inline, so that a static analyser sees that they never return success. */
+static inline aclError acl_fail_null(const char *argument) {
+    acl_fail(ACL_ERROR_INVALID_PARAM, "%s is null", argument);
+    return ACL_ERROR_INVALID_PARAM;
+}
+
+static inline aclError acl_fail_no_memory(void) {
+    acl_fail(ACL_ERROR_BAD_ALLOC, "out of memory");
+    return ACL_ERROR_BAD_ALLOC;
+}
 
 /* All that follows needs the lock. */
 

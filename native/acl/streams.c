@@ -172,7 +172,7 @@ aclError aclrtRecordEvent(aclrtEvent handle, aclrtStream queue) {
     *work = (recording){.task.run = record, .event = mark};
     aclError status = acl_enqueue(queue, &work->task);
     if (status == ACL_SUCCESS)
-        mark->pending++;
+        mark->pending++; /* NOLINT(clang-analyzer-unix.Malloc): the stream has the work */
     else
         free(work);
     return status;

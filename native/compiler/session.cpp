@@ -205,7 +205,7 @@ void move_to_device(TensorData &output, size_t place, Buffer room) {
     if (room.size < output.data.size)
         fail("output ", place, " has ", room.size, " bytes, but takes ", output.data.size);
     if (output.data.size) std::memcpy(room.data.get(), output.data.data.get(), output.data.size);
-    output.data = room;
+    output.data = std::move(room);
     output.descriptor.placement = ge::kPlacementDevice;
 }
 } // namespace

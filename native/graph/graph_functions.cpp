@@ -45,15 +45,6 @@ std::vector<Node *> connected_to(const std::vector<Node *> &starts) {
     return ordered;
 }
 
-void build_subgraphs(Node &node) {
-    for (size_t i = 0; i < node.subgraphs.size(); i++) {
-        // A builder is the program's code, and may change the node.
-        const auto builder = node.subgraphs[i].builder;
-        const GraphRef graph = builder ? builder() : node.subgraphs[i].graph ? hold(*node.subgraphs[i].graph) : nullptr;
-        if (graph) set_subgraph(node, node.subgraphs[i], *graph);
-    }
-}
-
 void check_not_nested_in_itself(const GraphBody &graph, const Node &node) {
     for (const Slot &slot : node.subgraphs)
         if (slot.graph && contains(*slot.graph, &graph)) fail(node.label(), " cannot run a graph that it is part of");

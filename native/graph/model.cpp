@@ -186,6 +186,15 @@ void set_subgraph(Node &node, Slot &slot, GraphBody &subgraph) {
     slot = {slot.role, &subgraph};
 }
 
+void build_subgraphs(Node &node) {
+    for (size_t i = 0; i < node.subgraphs.size(); i++) {
+        // A builder is the program's code, and may change the node.
+        const auto builder = node.subgraphs[i].builder;
+        const GraphRef graph = builder ? builder() : node.subgraphs[i].graph ? hold(*node.subgraphs[i].graph) : nullptr;
+        if (graph) set_subgraph(node, node.subgraphs[i], *graph);
+    }
+}
+
 NodeRef copy_node(const Node &node) {
     NodeRef copy = create<Node>();
     copy->name = node.name;
@@ -215,8 +224,11 @@ std::vector<NodeRef> copy_nodes(const std::vector<Node *> &nodes) {
 GraphRef copy_graph(const GraphBody &graph) {
     GraphRef root = create<GraphBody>();
     std::unordered_map<const GraphBody *, GraphRef> twins = {{&graph, root}};
-    for (const GraphBody *inner : all_subgraphs(graph)) unite(*root, *(twins[inner] = create<GraphBody>()));
-    for (const auto &[original, twin] : twins) {
+    std::vector<const GraphBody *> originals = {&graph};
+    for (const GraphBody *inner : all_subgraphs(graph))
+        unite(*root, *(twins[originals.emplace_back(inner)] = create<GraphBody>()));
+    for (const GraphBody *original : originals) {
+        const GraphRef &twin = twins[original];
         twin->name = original->name;
         twin->is_valid = original->is_valid;
         twin->attrs = original->attrs;

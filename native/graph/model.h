@@ -117,8 +117,10 @@ std::vector<Node *> all_nodes(const GraphBody &graph);
 // Whether `inner` is `outer`, or lies inside it.
 bool contains(const GraphBody &outer, const GraphBody *inner);
 void set_subgraph(Node &node, Slot &slot, GraphBody &subgraph);
+// Calls the builders that are waiting, and sets each subgraph.
+void build_subgraphs(Node &node);
 
-// Without edges. Its slots still point at the original's subgraphs: call `set_subgraph` for each, or replace them.
+// Without edges. Its slots still point at the original's subgraphs: call `build_subgraphs`, or replace them.
 NodeRef copy_node(const Node &node);
 // With the edges between them.
 std::vector<NodeRef> copy_nodes(const std::vector<Node *> &nodes);

@@ -177,5 +177,6 @@ GeStatus GeNodeSetSubgraphBuilder(GeNode *node, const char *role, const GeGraph 
             if (!built) fail("the builder of ", about, " is empty, or has thrown an exception");
             return hold(valid_graph_in(built));
         };
+        if (node_in(node).graph) build_subgraphs(node_in(node));
     });
 }

@@ -74,6 +74,7 @@ static bool wants_to_stop(const ge_run_options *options) {
     return stop;
 }
 
+/* NOLINTBEGIN(clang-analyzer-core.StackAddressEscape): whoever gives the waiter its turn has unlinked it */
 static ge_status wait_in_queue(ge_state *state, const ge_run_options *options, double deadline, ge_error *error) {
     waiter self = {NULL, pthread_self(), PTHREAD_COND_INITIALIZER};
     *link_to(state, NULL) = &self;
@@ -94,6 +95,7 @@ static ge_status wait_in_queue(ge_state *state, const ge_run_options *options, d
     ge_error_append(error, " while it waited for another run to finish with the model's state");
     return GE_INTERRUPTED;
 }
+/* NOLINTEND(clang-analyzer-core.StackAddressEscape) */
 
 ge_status ge_state_take_turn(ge_state *state, const ge_run_options *options, double deadline, ge_error *error) {
     ge_status status = GE_OK;

@@ -64,7 +64,8 @@ static void *output(ge_call *call, int64_t index, const int64_t *shape) {
 static int64_t interrupted(ge_call *call) { return !call; }
 
 __attribute__((section(".text.startup"))) void start(void) {
-    static const ge_services services = {.launch = launch, .reserve = reserve, .output = output, .interrupted = interrupted};
+    static const ge_services services = {
+        .launch = launch, .reserve = reserve, .output = output, .interrupted = interrupted};
     send("results:", 8);
     for (run *r = *(run **)RUNS; r; r = r->next) {
         context c = {.call = {.services = &services, .weights = r->weights, .inputs = r->inputs, .threads = r->threads},

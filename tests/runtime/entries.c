@@ -102,8 +102,8 @@ ENTRY append(ge_call *call) {
 ENTRY fail_with_state(ge_call *call) { return call->state || !empty_output(call); }
 
 static int64_t launch_nothing(ge_call *call, int64_t *shared) {
-    return !call->services->reserve(call, 1, 64) ||
-           call->services->launch(call, do_nothing, shared, 2, 64) || call->services->interrupted(call);
+    return !call->services->reserve(call, 1, 64) || call->services->launch(call, do_nothing, shared, 2, 64) ||
+           call->services->interrupted(call);
 }
 
 /* Uses each service that keeps memory, on one stream and on two. */

@@ -89,6 +89,7 @@ private:
     std::vector<End> Ends(GeSide side, detail::Port port) const {
         const auto list = detail::Own(GeNodeDataEdges(GetHandle(), side, port));
         std::vector<End> ends;
+        ends.reserve(GeListSize(list.get()));
         for (size_t i = 0; i < GeListSize(list.get()); i++)
             ends.emplace_back(detail::Share<GNode>(static_cast<GeNode *>(GeListTake(list.get(), i))),
                               GeListPort(list.get(), i));

@@ -40,6 +40,7 @@ template <class T>
 std::vector<T> Items(GeList *handle) {
     const auto list = Own(handle);
     std::vector<T> items;
+    items.reserve(GeListSize(handle));
     for (size_t i = 0; i < GeListSize(handle); i++)
         items.emplace_back(Adopt(), static_cast<typename T::Handle *>(GeListTake(handle, i)));
     return items;

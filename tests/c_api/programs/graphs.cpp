@@ -215,6 +215,11 @@ CASE(subgraphs) {
     which.set_dynamic_subgraph_builder_branches(0, []() -> Graph { throw 1; });
     REFUSED("'branches0' of node 'which'", !Graph::ConstructFromInputs({index}, "g"));
 
+    op::If late("late");
+    const GNode late_node = spare.AddNodeByOp(late);
+    late.set_subgraph_builder_else_branch(unary_graph<op::Neg>);
+    CHECK(!late_node.GetSubgraph(1, second) && second->GetDirectNode().size() == 3);
+
     OK(GEInitialize({}));
     Session session(Options{});
     OK(session.AddGraph(1, root));
