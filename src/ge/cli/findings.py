@@ -22,7 +22,7 @@ def verification_report(found: Verification, files: Sequence[str]) -> str:
     if hidden := len(found.outputs) - len(outputs):
         lines.append(f"and {count_of(hidden, 'more output')} (--json lists all)")
     facts = [f"first {name}: {x}" for name, x in (("NaN", found.first_nan), ("infinity", found.first_infinity)) if x]
-    facts = [*(facts or ["all tensors looked at are finite"]), *found.notes]
+    facts = [*(facts or ["no NaN or infinity found"]), *found.notes]
     compared = [output for output in found.outputs if math.isfinite(output.tolerance)]
     if not found.ok:
         facts.append(f"DIFFERENT from {found.against}")

@@ -23,6 +23,7 @@ const clamp = (x, low, high) => Math.max(low, Math.min(x, high));
 const digits = (x) => String(Number(x.toPrecision(3)));
 const percent = (x) => `${(100 * x).toFixed(x > 0 && x < 0.1 ? 1 : 0)}%`;
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+const firstOf = (names) => (names.length > 1 ? `${names[0]} +${names.length - 1}` : (names[0] ?? ""));
 
 function scaled(x, units, format = digits) {
   const step = clamp(Math.floor(Math.log10(x || 1) / 3), 0, units.length - 1);
@@ -67,10 +68,13 @@ for (const timed of facts.profile?.kernels ?? []) {
   if (!kernels.has(number)) kernels.set(number, { number, op: kind, nodes, steps, stream, results: [] });
   Object.assign(kernels.get(number), { timed, name: shape || steps.join() });
 }
-const operatorsNamed = new Map(), kernelsOf = new Map();
+const operatorsNamed = new Map(),
+  kernelsOf = new Map();
 for (const kernel of kernels.values()) {
   kernel.family = familyOf(kernel.op);
-  kernel.text = [kernel.op, kernel.name, ...kernel.nodes, ...kernel.results.map(([name]) => name)].join("\n").toLowerCase();
+  kernel.text = [kernel.op, kernel.name, ...kernel.nodes, ...kernel.results.map(([name]) => name)]
+    .join("\n")
+    .toLowerCase();
   for (const name of kernel.nodes) listUnder(kernelsOf, name, kernel);
 }
 for (const node of operators) {
@@ -86,7 +90,11 @@ const announce = (change, origin) => state.listeners.forEach((listener) => liste
 
 function choose(item, origin) {
   const isKernel = item && kernels.get(item.number) === item;
-  const own = !item ? [] : isKernel ? [item] : item.users?.map((n) => kernels.get(n)) ?? kernelsOf.get(item.name) ?? [];
+  const own = !item
+    ? []
+    : isKernel
+      ? [item]
+      : (item.users?.map((n) => kernels.get(n)) ?? kernelsOf.get(item.name) ?? []);
   const names = isKernel ? item.nodes : [];
   state.chosen = item;
   state.related = new Set(item ? [item, ...own, ...names.flatMap((name) => operatorsNamed.get(name) ?? [])] : []);
@@ -133,12 +141,16 @@ class Surface {
       press = null;
     };
     canvas.onpointerleave = () => (byId("tip").hidden = true);
-    canvas.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      const unit = event.deltaMode ? 20 : 1;
-      this.wheel(event, event.deltaX * unit, event.deltaY * unit);
-      this.invalidate();
-    }, { passive: false });
+    canvas.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        const unit = event.deltaMode ? 20 : 1;
+        this.wheel(event, event.deltaX * unit, event.deltaY * unit);
+        this.invalidate();
+      },
+      { passive: false },
+    );
   }
 
   follow() {}
@@ -180,7 +192,9 @@ class Surface {
 /** Draws text, without its start or its end if it is too wide. */
 function drawFitted(context, text, x, y, width, keepEnd = false) {
   let kept = Math.min(text.length, Math.floor(width / 3));
-  const cut = () => (kept === text.length ? text : keepEnd ? `\u2026${text.slice(-kept)}` : `${text.slice(0, kept)}\u2026`);
-  for (let wide; kept > 2 && (wide = context.measureText(cut()).width) > width; ) kept = Math.floor((kept * width) / wide);
+  const cut = () =>
+    kept === text.length ? text : keepEnd ? `\u2026${text.slice(-kept)}` : `${text.slice(0, kept)}\u2026`;
+  for (let wide; kept > 2 && (wide = context.measureText(cut()).width) > width;)
+    kept = Math.floor((kept * width) / wide);
   if (kept > 2 || kept === text.length) context.fillText(cut(), x, y);
 }

@@ -19,7 +19,11 @@ function layOut(nodes, pitch) {
   }
   const rows = Array.from({ length: most(nodes.map((node) => node.row + 1)) }, () => []);
   for (const node of nodes) rows[node.row].push(Object.assign(node, { x: 0, y: node.row * NODE.row }));
-  for (const [side, order] of [["from", rows], ["to", rows.toReversed()], ["from", rows]]) {
+  for (const [side, order] of [
+    ["from", rows],
+    ["to", rows.toReversed()],
+    ["from", rows],
+  ]) {
     for (const row of order) {
       for (const node of row) {
         const near = node[side].map((other) => [other.x, 1 / (other.row - node.row) ** 2]);
@@ -27,7 +31,10 @@ function layOut(nodes, pitch) {
         if (weight) node.x = near.reduce((sum, [x, each]) => sum + x * each, 0) / weight;
         node.x *= 0.85; // or a deep graph drifts sideways
       }
-      spread(row.sort((a, b) => a.x - b.x), pitch);
+      spread(
+        row.sort((a, b) => a.x - b.x),
+        pitch,
+      );
     }
   }
   return rows;
@@ -68,7 +75,11 @@ class GraphView extends Surface {
     const [xs, ys] = ["x", "y"].map((axis) => nodes.map((node) => node[axis]));
     const [left, right, top, bottom] = [least(xs), -least(xs.map((x) => -x)), least(ys), most(ys)];
     [this.x, this.y] = [(left + right) / 2, (top + bottom) / 2];
-    this.scale = Math.min(1, this.width / (right - left + 1.4 * this.nodeWidth), this.height / (bottom - top + 2 * NODE.row));
+    this.scale = Math.min(
+      1,
+      this.width / (right - left + 1.4 * this.nodeWidth),
+      this.height / (bottom - top + 2 * NODE.row),
+    );
     this.invalidate();
   }
 
@@ -114,16 +125,23 @@ class GraphView extends Surface {
 
   itemAt(x, y) {
     const [across, down] = this.toGraph(x, y);
-    const hits = (node) => Math.abs(node.x - across) <= this.nodeWidth / 2 && Math.abs(node.y - down) <= NODE.height / 2;
+    const hits = (node) =>
+      Math.abs(node.x - across) <= this.nodeWidth / 2 && Math.abs(node.y - down) <= NODE.height / 2;
     return this.rows[Math.round(down / NODE.row)]?.find(hits) ?? null;
   }
 
   tipOf(node) {
-    return node.nodes ? kernelTip(node) : [`${node.op} ${node.name}`, ...(node.results ?? []).map(([, type]) => type)].join("\n");
+    return node.nodes
+      ? kernelTip(node)
+      : [`${node.op} ${node.name}`, ...(node.results ?? []).map(([, type]) => type)].join("\n");
   }
 
   middleOfTop() {
-    const xs = this.rows.slice(0, 12).flat().map((node) => node.x).sort((a, b) => a - b);
+    const xs = this.rows
+      .slice(0, 12)
+      .flat()
+      .map((node) => node.x)
+      .sort((a, b) => a - b);
     return xs[xs.length >> 1] ?? 0;
   }
 
@@ -131,13 +149,15 @@ class GraphView extends Surface {
     if (this.y === null) [this.x, this.y] = [this.middleOfTop(), this.height / 2 - NODE.row];
     const margin = this.height / 2 / this.scale - NODE.row;
     this.y = 2 * margin > this.bottom ? this.bottom / 2 : clamp(this.y, margin, this.bottom - margin);
-    const [left, top] = this.toGraph(0, 0), [right, bottom] = this.toGraph(this.width, this.height);
+    const [left, top] = this.toGraph(0, 0),
+      [right, bottom] = this.toGraph(this.width, this.height);
     context.save();
     context.scale(this.scale, this.scale);
     context.translate(-left, -top);
     for (const bold of [false, true]) this.drawEdges(context, top, bottom, bold);
     for (const row of this.rows.slice(Math.max(Math.floor(top / NODE.row), 0), Math.ceil(bottom / NODE.row) + 1)) {
-      for (const node of row) if (node.x + this.nodeWidth > left && node.x - this.nodeWidth < right) this.drawNode(context, node);
+      for (const node of row)
+        if (node.x + this.nodeWidth > left && node.x - this.nodeWidth < right) this.drawNode(context, node);
     }
     context.restore();
     this.drawOverview(context, top, bottom);
@@ -155,7 +175,8 @@ class GraphView extends Surface {
           continue;
         }
         // A long edge runs beside the rows that it skips.
-        const side = other.x + (other.x >= node.x ? 1 : -1) * (this.nodeWidth + NODE.gap) / 2, turn = NODE.row - NODE.height;
+        const side = other.x + ((other.x >= node.x ? 1 : -1) * (this.nodeWidth + NODE.gap)) / 2,
+          turn = NODE.row - NODE.height;
         context.bezierCurveTo(other.x, y0 + turn / 2, side, y0, side, y0 + turn);
         context.lineTo(side, y1 - turn);
         context.bezierCurveTo(side, y1, node.x, y1 - turn / 2, node.x, y1);
@@ -167,7 +188,8 @@ class GraphView extends Surface {
   }
 
   drawNode(context, node) {
-    const width = this.nodeWidth, [x, y] = [node.x - width / 2, node.y - NODE.height / 2];
+    const width = this.nodeWidth,
+      [x, y] = [node.x - width / 2, node.y - NODE.height / 2];
     const mark = state.related.has(node) ? "accent" : state.found.has(node) ? "found" : null;
     const tint = colour(node.family ?? "edge");
     if (this.scale < 0.3) {
@@ -176,11 +198,19 @@ class GraphView extends Surface {
     }
     context.beginPath();
     context.roundRect(x, y, width, NODE.height, node.boundary ? NODE.height / 2 : 5);
-    for (const [fill, alpha] of [[colour("panel"), 1], [tint, !node.family ? 0 : mark === "accent" ? 0.26 : 0.1]]) {
+    for (const [fill, alpha] of [
+      [colour("panel"), 1],
+      [tint, !node.family ? 0 : mark === "accent" ? 0.26 : 0.1],
+    ]) {
       Object.assign(context, { fillStyle: fill, globalAlpha: alpha }).fill();
     }
-    Object.assign(context, { globalAlpha: 1, strokeStyle: mark ? colour(mark) : tint, lineWidth: mark ? 2.4 : 1 }).stroke();
-    const inset = node.boundary ? 14 : 8, time = node.timed ? duration(node.timed.ms) : "";
+    Object.assign(context, {
+      globalAlpha: 1,
+      strokeStyle: mark ? colour(mark) : tint,
+      lineWidth: mark ? 2.4 : 1,
+    }).stroke();
+    const inset = node.boundary ? 14 : 8,
+      time = node.timed ? duration(node.timed.ms) : "";
     if (time) {
       context.fillStyle = tint;
       context.fillRect(x + 4, y + NODE.height - 3.5, ((width - 8) * node.timed.ms) / (this.longest || 1), 2.5);
@@ -194,14 +224,19 @@ class GraphView extends Surface {
 
   /** A scroll bar that also shows where the matches and the choice are. */
   drawOverview(context, top, bottom) {
-    const x = this.width - OVERVIEW_WIDTH, at = (y) => (y / this.bottom) * (this.height - 3);
+    const x = this.width - OVERVIEW_WIDTH,
+      at = (y) => (y / this.bottom) * (this.height - 3);
     context.fillStyle = colour("page");
     context.fillRect(x, 0, OVERVIEW_WIDTH, this.height);
     context.fillStyle = colour("edge");
     context.fillRect(x + 3, at(top), OVERVIEW_WIDTH - 6, Math.max(at(bottom - top), 8));
-    for (const [marked, name] of [[state.found, "found"], [state.related, "accent"]]) {
+    for (const [marked, name] of [
+      [state.found, "found"],
+      [state.related, "accent"],
+    ]) {
       context.fillStyle = colour(name);
-      for (const node of marked.size ? this.nodes : []) if (marked.has(node)) context.fillRect(x, at(node.y), OVERVIEW_WIDTH, 2);
+      for (const node of marked.size ? this.nodes : [])
+        if (marked.has(node)) context.fillRect(x, at(node.y), OVERVIEW_WIDTH, 2);
     }
   }
 }

@@ -1,7 +1,8 @@
 // Puts the page together.
 
 function showHeader() {
-  const { summary, profile, arena } = facts, arenaBytes = arena?.bytes ?? summary.arena_bytes;
+  const { summary, profile, arena } = facts,
+    arenaBytes = arena?.bytes ?? summary.arena_bytes;
   const tiles = [
     profile && [duration(profile.run_ms), `a run on ${counted(profile.threads, "thread")}`],
     profile && [percent(profile.limit_share), "of the machine's limit"],
@@ -11,9 +12,17 @@ function showHeader() {
     [summary.target, "target"],
   ];
   byId("title").textContent = facts.title;
-  byId("signature").textContent = facts.inputs.slice(0, 8).map((input) => input.join(": ")).join(",  ");
-  byId("tiles").append(...tiles.filter(Boolean).map(([value, label]) => make("div", { className: "tile" }, make("b", {}, value), make("span", {}, label))));
-  if (profile?.calls > facts.timeline.length) facts.notes.push(`The timeline shows the first ${facts.timeline.length} of ${profile.calls} calls.`);
+  byId("signature").textContent = facts.inputs
+    .slice(0, 8)
+    .map((input) => input.join(": "))
+    .join(",  ");
+  byId("tiles").append(
+    ...tiles
+      .filter(Boolean)
+      .map(([value, label]) => make("div", { className: "tile" }, make("b", {}, value), make("span", {}, label))),
+  );
+  if (profile?.calls > facts.timeline.length)
+    facts.notes.push(`The timeline shows the first ${facts.timeline.length} of ${profile.calls} calls.`);
   byId("notes").append(...facts.notes.map((note) => make("p", {}, note)));
 }
 
@@ -30,17 +39,26 @@ function setUpSearch() {
 
   function go(step) {
     place = (place + step + matches.length) % matches.length || 0;
-    byId("found").textContent = !state.query ? "" : matches.length ? `${place + 1} of ${matches.length}, Enter for the next` : "nothing found";
+    byId("found").textContent = !state.query
+      ? ""
+      : matches.length
+        ? `${place + 1} of ${matches.length}, Enter for the next`
+        : "nothing found";
     choose(matches[place] ?? null);
   }
 
   box.oninput = () => {
     state.query = box.value.trim().toLowerCase();
-    const found = state.query ? [...operators, ...kernels.values()].filter((item) => item.text.includes(state.query)) : [];
+    const found = state.query
+      ? [...operators, ...kernels.values()].filter((item) => item.text.includes(state.query))
+      : [];
     const named = found.filter((item) => !item.nodes);
     state.found = new Set([...found, ...named.flatMap((node) => kernelsOf.get(node.name) ?? [])]);
     matches = named.length ? named : found;
-    place = Math.max(matches.findIndex((item) => item.name.toLowerCase() === state.query), 0);
+    place = Math.max(
+      matches.findIndex((item) => item.name.toLowerCase() === state.query),
+      0,
+    );
     announce("search");
     go(0);
   };
@@ -65,13 +83,16 @@ if (facts.source) {
   graphs.source = new GraphView(byId("source-graph"), operators, 128);
   graphs.kernels = new GraphView(byId("kernel-graph"), planned, 156);
   for (const [name, view] of Object.entries(graphs)) byId(`fit-${name}`).onclick = () => view.show(view.nodes);
-  const arena = new ArenaMap(byId("arena")), guess = facts.arena.guessed ? ". Sizes that depend on data are guesses" : "";
-  byId("arena-title").textContent = `The arena, address against time: ${counted(facts.arena.buffers.length, "buffer")} in ${bytes(facts.arena.bytes)}${guess}`;
+  const arena = new ArenaMap(byId("arena")),
+    guess = facts.arena.guessed ? ". Sizes that depend on data are guesses" : "";
+  byId("arena-title").textContent =
+    `The arena, address against time: ${counted(facts.arena.buffers.length, "buffer")} in ${bytes(facts.arena.bytes)}${guess}`;
   byId("by-time-label").hidden = !facts.profile;
   byId("by-time").onchange = (event) => arena.setAxis(event.target.checked);
   showPasses(byId("passes"));
 } else {
-  for (const view of ["graph", "memory", "passes"]) missing(view, "This needs the model's source: an .om holds only code and weights.");
+  for (const view of ["graph", "memory", "passes"])
+    missing(view, "This needs the model's source: an .om holds only code and weights.");
 }
 byId("streams").hidden = !facts.timeline.length;
 if (facts.timeline.length) new Timeline(byId("timeline"));
