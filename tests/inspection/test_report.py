@@ -154,6 +154,6 @@ def test_an_om_has_its_profile_and_says_what_needs_the_source(open_page, command
     ge.compile(layers()).save("m.om")
     command("report", "m.om", "-o", "page.html", "--seconds", "0", "--input-shape", "h0:9,32")
     page = open_page("page.html")
-    assert "m=9 n=32 k=32" in page.inner_text("#profile") and "squash_3" in page.inner_text("#profile")
+    assert "m=9 n=32 k=32" in page.inner_text("#profile") and "product_3" in page.inner_text("#profile")
     page.click("[data-view=graph]")
     assert "needs the model's source" in page.inner_text("#graph")
