@@ -20,6 +20,7 @@ from gecore.ir.ge_enums import Format
 from gecore.ir.graph import Graph
 from gecore.ir.types import Shape, TensorType
 from gecore.ops.onnx.host import PREFIX as ONNX_HOST_PREFIX
+from gecore.runtime.files import make_folder
 from gecore.runtime.image import Image
 
 
@@ -112,13 +113,6 @@ def output_path(output: str, tag: str) -> str:
         raise GeError(f"the output must be a file's name without .om, such as out/model, not {output!r}")
     make_folder(folder)
     return os.path.join(folder, f"{name}.om".replace(".om", f"{tag}.om", 1))
-
-
-def make_folder(folder: str) -> None:
-    try:
-        os.makedirs(folder or ".", exist_ok=True)
-    except OSError as error:
-        raise GeError(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
 def _fits(layout: str, shape: Sequence[object]) -> bool:

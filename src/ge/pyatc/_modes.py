@@ -20,7 +20,7 @@ from gecore.errors import GeError
 from gecore.frontends.air import schema
 from gecore.frontends.source import Source
 from gecore.ir.graph import Graph
-from gecore.runtime.files import replace_atomically
+from gecore.runtime.files import make_folder, replace_atomically
 from gecore.runtime.model import open_for_inspection
 from gecore.runtime.writer import write_image
 
@@ -123,7 +123,7 @@ def _fields_of(message: Any) -> dict[str, Any]:
 
 
 def _write_json(path: str, document: dict[str, Any]) -> None:
-    _offline.make_folder(os.path.dirname(path))
+    make_folder(os.path.dirname(path))
     with replace_atomically(path) as file:
         file.write(json.dumps(document, indent=2).encode() + b"\n")
 
