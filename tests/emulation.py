@@ -18,7 +18,8 @@ romimage: file=/usr/share/bochs/BIOS-bochs-latest
 vgaromimage: file=/usr/share/vgabios/vgabios.bin
 floppya: 1_44=boot, status=inserted
 boot: floppy
-optramimage1: file=memory, address={PROGRAM:#x}
+optramimage1: file=program, address={PROGRAM:#x}
+ata0-master: type=disk, path=runs, mode=flat
 port_e9_hack: enabled=1
 display_library: nogui
 log: bochs.log
@@ -47,15 +48,30 @@ def decoded_outputs(model, stream):
 
 def run_in_bochs(runs, folder):
     """Yields the outputs for each (image of one stream, feeds, threads), from a processor with AVX-512 and AMX."""
-    flags = ["-O1", "-ffreestanding", "-nostdlib", "-static", "-no-pie", "-fno-pie", "-fno-stack-protector"]
-    flags += ["-fcf-protection=none", "-I", NATIVE_CODE / "include", f"-DRUNS={RUNS}", f"-DHEAP={HEAP}"]
-    for source, name, address in (("boot.S", "boot", 0x7C00), ("bare_run.c", "memory", PROGRAM)):
-        linking = f"-Wl,--oformat=binary,--build-id=none,-Ttext={address:#x},-e{address:#x}"
+    data, cylinder = _laid_out(runs), 16 * 63 * 512
+    (folder / "runs").write_bytes(data + bytes(-len(data) % cylinder))
+    flags = [
+        f"-DSECTORS={-(-len(data) // 512)}",
+        "-O1",
+        "-ffreestanding",
+        "-nostdlib",
+        "-static",
+        "-no-pie",
+        "-fno-pie",
+        "-fno-stack-protector",
+    ]
+    flags += [
+        "-fcf-protection=none",
+        "-mstringop-strategy=rep_byte",
+        "-I",
+        NATIVE_CODE / "include",
+        f"-DRUNS={RUNS}",
+        f"-DHEAP={HEAP}",
+    ]
+    for source, name, address in (("boot.S", "boot", 0x7C00), ("bare_run.c", "program", PROGRAM)):
+        linking = f"-Wl,--oformat=binary,--build-id=none,--omagic,-Ttext={address:#x},-e{address:#x}"
         subprocess.run(["gcc", *flags, linking, HERE / source, "-o", folder / name], check=True)
     os.truncate(folder / "boot", 1440 * 1024)
-    os.truncate(folder / "memory", RUNS - PROGRAM)
-    with open(folder / "memory", "ab") as memory:
-        memory.write(_laid_out(runs))
     (folder / "bochsrc").write_text(BOCHS_SETTINGS)
     command = [os.environ["BOCHS"], "-q", "-f", "bochsrc"]
     printed = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=900).stdout

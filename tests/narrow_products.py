@@ -65,6 +65,15 @@ def integer_convolution(c, channels, filters, size, left=U8, right=I8, zeros="",
     return ConvInteger(x, w, x_zero, c.weights(right, filters) if "w" in zeros else None, group=group, **attributes)
 
 
+def trained_bytes(c, spread, channels, size=None):
+    """Weights like a trained model's, with outliers. Inputs are near 255, so that a missed one would saturate."""
+    shape = (channels, 40) if size is None else (40, channels, size, size)
+    w = p.const(value=(c.rng.standard_t(8, shape) * spread).clip(-128, 127).astype(np.int8))
+    if size is None:
+        return MatMulInteger(p.or_(c.input(U8, 19, channels), 0xFC), w)
+    return ConvInteger(p.or_(c.input(U8, 1, channels, 6, 5), 0xFC), w, pads=[1] * 4)
+
+
 def float_product(c, m, k, n, dtype=F32):
     y = matmul(c.input(dtype, *m, k), c.weights(dtype, k, n))
     return p.maximum(y, 0) if dtype is F32 else y
@@ -110,6 +119,10 @@ CASES = {
     "depthwise bytes": partial(
         integer_convolution, channels=20, filters=20, size=3, zeros="aw", group=20, pads=[1] * 4
     ),
+    "small weights": partial(trained_bytes, spread=18, channels=203),
+    "deep small weights": partial(trained_bytes, spread=18, channels=5000),
+    "large weights": partial(trained_bytes, spread=26, channels=203),
+    "small filters": partial(trained_bytes, spread=18, channels=21, size=3),
     "floats": partial(float_product, m=(48,), k=96, n=64),
     "floats with ragged edges": partial(float_product, m=(3, 11), k=45, n=37),
     "deep floats": partial(float_product, m=(20,), k=4099, n=50),

@@ -1,5 +1,5 @@
 /* Runs compiled models on a bare machine in Bochs, which prints what is sent to port 0xE9. tests/emulation.py lays the
- * runs out in memory. For each this sends the entry's status, and then each output's sizes and elements. */
+ * runs out on its disk. For each this sends the entry's status, and then each output's sizes and elements. */
 #include "ge_abi.h"
 
 typedef struct {
@@ -26,6 +26,18 @@ typedef struct {
 
 static void send(const void *data, int64_t bytes) {
     __asm__ volatile("rep outsb" : "+S"(data), "+c"(bytes) : "d"(0xE9) : "memory");
+}
+
+static void out(uint16_t port, uint8_t value) { __asm__ volatile("outb %0, %1" : : "a"(value), "d"(port)); }
+
+/* From the first ATA disk, by its registers at 0x1F0. */
+static void read_sector(uint32_t sector, void *to) {
+    uint8_t command[] = {1, sector, sector >> 8, sector >> 16, 0xE0, 0x20}, status;
+    for (int i = 0; i < 6; i++) out(0x1F2 + i, command[i]);
+    do __asm__ volatile("inb %1, %0" : "=a"(status) : "d"((uint16_t)0x1F7));
+    while ((status & 0x88) != 0x08); /* until it is not busy, and has data */
+    int64_t words = 256;
+    __asm__ volatile("rep insw" : "+D"(to), "+c"(words) : "d"(0x1F0) : "memory");
 }
 
 /* Filled with NaN, so that a read of what was never written shows. */
@@ -66,6 +78,7 @@ static int64_t interrupted(ge_call *call) { return !call; }
 __attribute__((section(".text.startup"))) void start(void) {
     static const ge_services services = {
         .launch = launch, .reserve = reserve, .output = output, .interrupted = interrupted};
+    for (uint32_t sector = 0; sector < SECTORS; sector++) read_sector(sector, (char *)RUNS + 512 * sector);
     send("results:", 8);
     for (run *r = *(run **)RUNS; r; r = r->next) {
         context c = {.call = {.services = &services, .weights = r->weights, .inputs = r->inputs, .threads = r->threads},

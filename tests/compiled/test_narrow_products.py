@@ -27,7 +27,7 @@ def narrowed(graph, target, **options):
     return primitives
 
 
-@pytest.mark.parametrize("target", [name for name in ("native", "cramped") if name in TARGETS])
+@pytest.mark.parametrize("target", [name for name in ("native", "cramped", "avx2") if name in TARGETS])
 @pytest.mark.parametrize("name", CASES)
 def test_on_this_machine(name, target):
     graph, all_feeds = narrow_case(name)

@@ -12,7 +12,7 @@ import numpy as np
 from gecore.backends.cpu import toolchain
 from gecore.backends.cpu.entry.host import I64, Service, Word
 from gecore.backends.cpu.entry.processor import ProcessorHost
-from gecore.backends.cpu.language.dots import Dot, Tiles, add_dot, tile_dot, vector_dot
+from gecore.backends.cpu.language.dots import Dot, Tiles, add_dots, tile_dot, vector_dot
 from gecore.backends.cpu.language.vector import Emitter, Function, Ptr, Val
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target, resolve_target
@@ -36,7 +36,13 @@ MultiplyAdd = Callable[[Emitter, Val, Val, Val], Val]
 def _multiply_add(target: Target, operands: str) -> tuple[DType, int, MultiplyAdd]:
     """The target's best way to multiply and add such operands: the type of its sums, and its products in each."""
     if (dot := vector_dot(target, _NARROW.get(operands, DType.F32))) is not None:
-        return dot.total, dot.group, lambda e, a, b, total: add_dot(e, dot, e.bitcast(a, I32), e.bitcast(b, I32), total)
+        words = 2 if dot.saturates else 1  # as many as the best weights allow
+
+        def multiply_add(e: Emitter, a: Val, b: Val, total: Val) -> Val:
+            left, right = e.bitcast(a, I32), e.bitcast(b, I32)
+            return add_dots(e, dot, [left, right][:words], [right, left][:words], total)
+
+        return dot.total, dot.group * words, multiply_add
     if "int" in operands:
         return DType.I64 if "64" in operands else DType.I32, 1, lambda e, a, b, total: total + a * b
     return DType.F64 if operands == "float64" else DType.F32, 1, Emitter.fma

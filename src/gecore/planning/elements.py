@@ -46,6 +46,10 @@ class Apply(Element):
     op: str
 
 
+class Decay(Apply):
+    """The exp of a float32 that is known not to be positive, as in a softmax."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Read(Element):
     """The element of a tensor at the index `dims`. It becomes a `Load` once the tensor has its place."""

@@ -126,7 +126,9 @@ class _Chooser:
             return channels_last(value)
         if declaration is p.transpose or declaration is p.reshape:
             return order_through(node, self.orders[node.operands[0]]) or row_major(value)
-        if declaration in (p.matmul, p.host, p.kernel) or node in self.appends or node.subgraphs or not node.inputs:
+        if declaration is p.matmul:
+            return _order_for_reader(value)
+        if declaration in (p.host, p.kernel) or node in self.appends or node.subgraphs or not node.inputs:
             return row_major(value)
         if declaration is p.gather or declaration is p.scatter:
             return self.orders[node.operands[0]]
@@ -199,6 +201,18 @@ class _Chooser:
         reader.set_input(port, node.output)
         self._visit(node)
         return node.output
+
+
+def _order_for_reader(x: Value) -> Order:
+    """A product can put its rows anywhere. So if its result is only transposed, as attention's is, it does that."""
+    while len(x.uses) == 1:
+        [(reader, _)] = x.uses
+        if reader.op == p.transpose.key and reader.attrs["perm"][-1] == x.rank - 1:
+            return tuple(reader.attrs["perm"])
+        if not reader.is_primitive or not p.is_elementwise(primitive_of(reader)) or reader.output.shape != x.shape:
+            break
+        x = reader.output
+    return row_major(x)
 
 
 def _has_other_readers(x: Value) -> bool:

@@ -13,11 +13,12 @@ from gecore.ir.graph import Node, Value
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ir.types import Shape
 from gecore.ops import primitives as p
+from gecore.ops.bounds import is_below_its_maximum
 from gecore.ops.declaration import Index, primitive_of
 from gecore.ops.primitives.views import reshape_index
 from gecore.planning import winograd
 from gecore.planning.buffers import Order
-from gecore.planning.elements import Apply, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
+from gecore.planning.elements import Apply, Decay, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
 from gecore.planning.fusion import Fusion
 from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import moving_axes
@@ -115,7 +116,8 @@ class _Lowering:
         if declaration is p.gather:
             return self.lookup(node, node.operands[1:], index, None)
         operands = tuple(self.element(x, _broadcast(index, x.shape)) for x in node.operands)
-        return Apply(value.dtype, operands, op=declaration.name)
+        decays = declaration is p.exp and value.dtype is DType.F32 and is_below_its_maximum(node.operands[0])
+        return (Decay if decays else Apply)(value.dtype, operands, op=declaration.name)
 
     def stored(self, value: Value, index: Index) -> Read:
         """An element of an operand that fusion keeps in memory, behind views at most."""

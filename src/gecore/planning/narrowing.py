@@ -25,6 +25,7 @@ from gecore.planning.products import is_product, is_unpacked
 
 I8, U8, I16, I32, BF16, F32 = DType.I8, DType.U8, DType.I16, DType.I32, DType.BF16, DType.F32
 _SHORTEST_DEPTH = 16  # below this, rounding the operands takes longer than it saves
+_MOST_LARGE_PAIRS = 0.008  # beyond this share, int16 is faster than bytes that saturate
 _WINOGRAD_SPEED = 2.5  # over the direct sum, with the larger tile
 
 
@@ -48,6 +49,12 @@ def _rows(node: Node) -> Dim:
 def _depth(node: Node) -> Dim:
     w = node.operands[1]
     return symbolic.product(w.shape[1:]) if node.op == p.conv.key else w.shape[-2]
+
+
+def _share_of_large_pairs(weights: Array) -> float:
+    """An estimate, from a sample."""
+    sample = weights.flat[:: weights.size // (1 << 16) + 1].astype(np.int16)
+    return float((np.abs(sample + np.roll(sample, 1)) > 128).mean())
 
 
 def _stored(array: Array, dtype: DType, wide: DType) -> Value:
@@ -112,6 +119,8 @@ class _Narrower:
         if (most.astype(np.int64) - least > 255).any() or (is_conv and shifts.any()):
             return False
         weights, (source, zero, views) = (w.constant - shifts.astype(np.int32)).astype(np.int8), found
+        if self.machine.bytes_saturate and _share_of_large_pairs(weights) > _MOST_LARGE_PAIRS:
+            return False
         b = source if source.dtype is byte else self._as(source, byte)
         for view in views:
             b = again(view, b)

@@ -23,6 +23,7 @@ class Machine:
     event_cycles: int  # for one stream to notice another's event, and to fetch what it wrote
     wide_cycles: int  # a kernel with this much work keeps all workers busy by itself
     left_byte: DType | None = None  # the bytes that it can multiply by signed ones, if it has an instruction for that
+    bytes_saturate: bool = False  # then two neighbouring weights that add up to more than a byte cost extra
     bfloat16_speed: int = 0  # of its products of bfloat16 over those of float32, if it has an instruction for them
 
 

@@ -13,18 +13,21 @@ from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph, Node, Value
 from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder, primitive_of, require
-from gecore.planning.layout import surround
+from gecore.passes.rules.helpers import again
+from gecore.planning.groups import ungroup
+from gecore.planning.layout import channels_last, surround
 from gecore.planning.narrowing import narrow_products
 from gecore.planning.options import PlanOptions
 from gecore.planning.products import is_unpacked
 
 # A reduction to one number is cut into pieces of this length, which threads share and which keep a sum accurate.
 _PIECE = 1 << 14
-_FEWEST_CHANNELS, _MOST_SLICES = 4, 32
+_FEWEST_CHANNELS, _MOST_SLICES, _MOST_REPEATS = 4, 32, 4
 
 
 def prepare(graph: Graph, options: PlanOptions) -> None:
     """Rewrite a graph of primitives in place."""
+    ungroup(graph)
     for node in list(graph):
         with Builder(graph, node, node.name).active():
             replacement = _replacement(node)
@@ -43,6 +46,8 @@ def _replacement(node: Node) -> Value | None:
         return surround(node.operands[0], node.operands[1], node.attrs["widths"])
     if declaration is p.matmul and not is_unpacked(node.operands[1]):
         return _product_with_a_vector(*node.operands)
+    if declaration is p.conv:
+        return _with_repeated_channels(node)
     if declaration is p.window:
         return _window_as_slices(node)
     if declaration is p.reduce:
@@ -70,6 +75,23 @@ def _product_with_a_vector(a: Value, b: Value) -> Value | None:
 
 def _shares_right_side(a: Value, b: Value) -> bool:
     return any(ours != theirs and theirs == 1 for ours, theirs in zip(a.shape[:-2], b.shape[:-2], strict=True))
+
+
+def _with_repeated_channels(node: Node) -> Value | None:
+    """A few filters for each channel fill no vector. With the channels repeated, the convolution is depthwise."""
+    (x, w), groups = node.operands, node.attrs["groups"]
+    if w.constant is None or w.shape[1] != 1 or groups == 1 or not 1 < len(w.constant) // groups <= _MOST_REPEATS:
+        return None
+    batch, _, *places = x.shape
+    repeated = p.broadcast(
+        p.reshape(x, shape=(batch, groups, 1, *places)), shape=(batch, groups, w.shape[0] // groups, *places)
+    )
+    return again(
+        node,
+        p.copy(p.reshape(repeated, shape=(batch, w.shape[0], *places)), order=channels_last(x)),
+        w,
+        groups=w.shape[0],
+    )
 
 
 def _window_as_slices(node: Node) -> Value | None:

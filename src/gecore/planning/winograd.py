@@ -20,8 +20,8 @@ POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 # Steps to transform one vector of channels of one square, on the way in or out.
 _TRANSFORM_STEPS = {2: 35, 4: 140}
 # A model should be lean too: each byte more of weights must save this many cycles.
-_CYCLES_PER_BYTE = 0.25
-_COLD_BYTES_PER_CYCLE = 6  # weights of this size come from main memory
+_CYCLES_PER_BYTE = 0.02
+_COLD_BYTES_PER_CYCLE = 8  # weights of this size come from main memory
 _FEWEST_CHANNELS = 16
 
 

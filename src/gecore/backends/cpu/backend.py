@@ -22,6 +22,7 @@ from gecore.runtime.image import Image
 def machine(target: Target) -> Machine:
     """A target as the planner's cost model sees it."""
     lanes = target.lanes(DType.F32)
+    of_bytes = tile_dot(target, DType.U8) or vector_dot(target, DType.U8) or vector_dot(target, DType.I8)
     return Machine(
         multiply_adds=2 * lanes,
         elements=lanes,
@@ -30,9 +31,8 @@ def machine(target: Target) -> Machine:
         split_cycles=CHUNK_CYCLES,
         event_cycles=CHUNK_CYCLES // 4,
         wide_cycles=10 * CHUNK_CYCLES,
-        left_byte=next(
-            (dtype for dtype in (DType.U8, DType.I8) if vector_dot(target, dtype) or tile_dot(target, dtype)), None
-        ),
+        left_byte=of_bytes.left if of_bytes else None,
+        bytes_saturate=of_bytes is not None and of_bytes.saturates,
         bfloat16_speed=16 if tile_dot(target, DType.BF16) else 2 if vector_dot(target, DType.BF16) else 0,
     )
 

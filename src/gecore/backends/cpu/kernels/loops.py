@@ -11,7 +11,7 @@ from gecore.backends.cpu.kernels import squares
 from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES, Frame
 from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, is_costly, lane_stride, register_dtype
 from gecore.backends.cpu.language import elementwise
-from gecore.backends.cpu.language.vector import Val, Variable
+from gecore.backends.cpu.language.vector import Ptr, Val, Variable
 from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
@@ -21,6 +21,7 @@ from gecore.planning.kernels import Axes, Loops, Stage, extent, volume
 from gecore.planning.memory import typical
 
 _RUN_STEPS = 512  # about how many terms one lane of a long sum takes before it starts afresh
+_BAND_BYTES, _BAND_STEPS = 2048, 8  # of each row, and how many rows: runs that the prefetcher can follow
 _Spans = Mapping[Symbol, tuple[Val, Val]]
 
 
@@ -48,6 +49,8 @@ def write_loops(frame: Frame, kernel: Loops) -> None:
     elif vectors.axis is None or vectors.axis not in first.axes:
         with _shared_loops(scope, first.axes, _cycles(first, vectors, ())) as place:
             _write_stage(place, first, vectors, ())
+    elif _has_far_terms(first, vectors, vectors.axis):
+        _write_in_bands(scope, first, vectors, vectors.axis)
     else:
         _write_in_blocks(scope, first, vectors, vectors.axis)
 
@@ -78,6 +81,48 @@ def _write_in_blocks(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol
     with _shared_loops(scope, (*outer, block), block_cycles) as place:
         start = place.indices[block] * length
         _write_stage(place, stage, vectors, (axis,), (start, e.minimum(start + length, place.index(extent(axis)))))
+
+
+def _has_far_terms(stage: Stage, vectors: _Vectors, axis: Symbol) -> bool:
+    """Whether a stage reduces down the columns of a wide matrix, where each step of a lane is on another page."""
+    if stage.term is None or stage.running or not stage.reduced or axis != stage.axes[-1]:
+        return False
+    wide = typical(extent(axis)) * stage.term.dtype.size >= _BAND_BYTES and _BAND_BYTES // 8 % vectors.widths[0] == 0
+    return wide and 2 * _BAND_STEPS < typical(volume(stage.reduced)) <= _BAND_STEPS * 8 * _RUN_STEPS
+
+
+def _write_in_bands(scope: Scope, stage: Stage, vectors: _Vectors, axis: Symbol) -> None:
+    """A few terms at a time for a whole block of columns, whose partial results wait in scratch memory."""
+    assert stage.term is not None
+    e, dtype, (*outer, _), (*others, last) = scope.frame.e, register_dtype(stage.term.dtype), stage.axes, stage.reduced
+    length = _BAND_BYTES // max(dtype.size, 4)
+    block, memory = (
+        Symbol.index("block", symbolic.ceil_div(extent(axis), length)),
+        scope.frame.scratch(length * dtype.size),
+    )
+    with _shared_loops(
+        scope, (*outer, block), _cycles(stage, vectors, (axis,)) // symbolic.maximum(extent(block), 1)
+    ) as place:
+        start = place.indices[block] * length
+        span, steps = (start, e.minimum(start + length, place.index(extent(axis)))), place.index(extent(last))
+
+        def slot(vector: Scope) -> Ptr:
+            return memory.at(vector.indices[axis] - start, dtype)
+
+        def add_band(first: Val, vector: Scope) -> None:
+            band = _start(vector, stage, vector.lanes)
+            with vector.loops((last,), {last: (first, e.minimum(first + _BAND_STEPS, steps))}) as step:
+                band.set(_combined(step, stage, band.get()))
+            before = e.load(slot(vector), dtype, vector.lanes)
+            e.store(slot(vector), elementwise.apply(e, stage.reducer, before, band.get()))
+
+        def finish(vector: Scope) -> None:
+            vector.finish(stage.target, stage.body, e.load(slot(vector), dtype, vector.lanes))
+
+        place.vectors(axis, vectors.widths[-1:], lambda x: e.store(slot(x), _start(x, stage, x.lanes).get()), span)
+        with place.loops(tuple(others)) as here, e.loop(0, steps, _BAND_STEPS) as first:
+            here.vectors(axis, vectors.widths, partial(add_band, first), span)
+        place.vectors(axis, vectors.widths[-1:], finish, span)
 
 
 def _write_in_squares(scope: Scope, stage: Stage, reading: Symbol, side: int) -> None:
@@ -201,7 +246,8 @@ def _combined(scope: Scope, stage: Stage, before: Val) -> Val:
     sums_floats = stage.reducer == "add" and term.dtype.is_float and term.dtype is before.dtype
     if sums_floats and isinstance(term, Apply) and term.op == "mul":
         return e.fma(scope.value(term.operands[0]), scope.value(term.operands[1]), before)
-    return elementwise.apply(e, stage.reducer, before, e.convert(scope.value(term), before.dtype))
+    # In this order the next step waits for one instruction less of a maximum.
+    return elementwise.apply(e, stage.reducer, e.convert(scope.value(term), before.dtype), before)
 
 
 def _write_in_lanes(scope: Scope, stage: Stage) -> None:

@@ -9,11 +9,12 @@ from dataclasses import replace
 from gecore.backends.cpu.kernels.epilogue import Epilogue
 from gecore.backends.cpu.kernels.frame import Frame
 from gecore.backends.cpu.kernels.left_side import LeftSide, is_one_run, run_stride, with_runs
+from gecore.backends.cpu.kernels.outliers import Outliers
 from gecore.backends.cpu.kernels.panels import Grouping, PackedOnUse, PackedWeights, can_be_grouped, packed_widths
 from gecore.backends.cpu.kernels.scope import Scope
 from gecore.backends.cpu.kernels.tiling import CACHE_LINE, UNROLL, Span, Tiling, choose_tiling, sum_dtype, tile_heights
 from gecore.backends.cpu.kernels.unpacking import UnpackedOnUse
-from gecore.backends.cpu.language.dots import add_dot, vector_dot
+from gecore.backends.cpu.language.dots import add_dots, vector_dot
 from gecore.backends.cpu.language.values import SIGNED
 from gecore.backends.cpu.language.vector import Emitter, Ptr, Val, Variable
 from gecore.ir import symbolic
@@ -35,7 +36,9 @@ class Product:
         dot = vector_dot(frame.target, kernel.left.dtype)
         self.dot = dot if dot and run_stride(kernel) == 1 and can_be_grouped(kernel, dot) else None
         self.group, kernel = self.dot.group if self.dot else 1, with_runs(kernel)
-        tiling = tiling or choose_tiling(kernel, frame.target, packed_widths(frame, kernel), self.dot)
+        self.outliers = Outliers(kernel) if self.dot and self.dot.saturates else None
+        kernel, self.words = (self.outliers.kernel, self.outliers.words) if self.outliers else (kernel, 1)
+        tiling = tiling or choose_tiling(kernel, frame.target, packed_widths(frame, kernel), self.dot, self.words)
         self.tiling = tiling = tiling if block_rows is None else replace(tiling, block_rows=block_rows)
         self.frame, self.e, self.kernel, self.dtype = frame, frame.e, kernel, sum_dtype(kernel)
         self.grouping = Grouping(self.dot, extent(kernel.depth[-1]), self.group)
@@ -84,7 +87,7 @@ class Product:
 
         def in_tiles() -> None:
             with self.passes(scope) as depth:
-                self.write_tiles(scope, span, panel * self.tiling.width, depth, self.right.block(scope, panel, *depth))
+                self.write_tiles(scope, span, panel, depth, self.right.block(scope, panel, *depth))
 
         lone: Val | bool = False
         if isinstance(self.right, UnpackedOnUse) and not symbolic.below(1, self.rows):
@@ -108,10 +111,13 @@ class Product:
         with e.loop(0, scope.index(symbolic.maximum(steps, 1)), length) as first:
             yield first, e.minimum(first + length, scope.index(steps))
 
-    def write_tiles(self, scope: Scope, span: Span, column: Val, depth: tuple[Val, Val], weights: Ptr) -> None:
+    def write_tiles(self, scope: Scope, span: Span, panel: Val, depth: tuple[Val, Val], weights: Ptr) -> None:
         """One pass of a span of rows over one block of a panel."""
         e, most, width, epilogue = self.e, self.tiling.rows, self.tiling.width, self.epilogue
-        row = e.variable(span.top)
+        row, column, strays = e.variable(span.top), panel * width, None
+        if self.outliers:
+            number = scope.index(self.kernel.right.dims[0]) * scope.index(self.panels) + panel
+            strays = self.outliers.of_panel(self.frame, width, number)
         if self.prefetches:
             each = self.grouping.padded(volume(self.kernel.depth[1:])) if self.kernel.depth[1:] else 1
             self.ahead.set(weights.at((depth[1] - depth[0]) * scope.index(each * width), self.right.dtype))
@@ -133,6 +139,8 @@ class Product:
                 e.free_registers()  # or LLVM keeps the epilogue's constants there, and spills a sum
                 sums = self.start_sums(count, waiting, depth[0])
                 self.accumulate(places, sums, depth, weights)
+                if strays:
+                    e.either(last_pass, lambda: self.add_outliers(places, sums, *strays))
 
                 def finish() -> None:
                     epilogue.from_registers(places, [[total.get() for total in each] for each in sums], column)
@@ -181,7 +189,7 @@ class Product:
     def accumulate(self, places: Sequence[Scope], sums: Sums, depth: tuple[Val, Val], weights: Ptr) -> None:
         e, (*outer, last), (first, stop) = self.e, self.kernel.depth, depth
         panel = e.variable(weights)
-        if not outer or (is_one_run(self.kernel) and extent(last) % self.group == 0):
+        if not outer or (is_one_run(self.kernel) and extent(last) % (self.group * self.words) == 0):
             head, *rest = self.kernel.depth
             pointers = [self.left.pointer(x.at({head: first} | dict.fromkeys(rest, e.index(0)))) for x in places]
             self.inner_loop(pointers, sums, panel, (stop - first) * places[0].index(volume(tuple(rest))))
@@ -189,6 +197,18 @@ class Product:
         with e.loop(first, stop) as step, Scope(self.frame, {outer[0]: step}).loops(tuple(outer[1:])) as taps:
             pointers = [self.left.pointer(place.at({**taps.indices, last: e.index(0)})) for place in places]
             self.inner_loop(pointers, sums, panel, taps.index(extent(last)))
+
+    def add_outliers(self, places: Sequence[Scope], sums: Sums, table: Ptr, first: Val, stop: Val) -> None:
+        e, lanes, pairs = self.e, self.tiling.lanes, vector_dot(self.frame.target, DType.I16)
+        assert pairs is not None
+        with e.loop(first, stop, 1 + self.tiling.width) as entry:
+            step = e.convert(e.load(table.at(entry, DType.I32), DType.I32), DType.I64)
+            slots = (table.at(entry + offset, DType.I32) for offset in range(1, self.tiling.width, lanes))
+            right = [e.load(slot, DType.I32, lanes) for slot in slots]
+            for place, row in zip(places, sums):
+                byte = e.load(self.left.pointer(place.unflattened(self.kernel.depth, step)), DType.U8)
+                for total, vector in zip(row, right):
+                    total.set(add_dots(e, pairs, [e.convert(byte, DType.I32)], [vector], total.get()))
 
     def inner_loop(self, pointers: Sequence[Ptr], sums: Sums, panel: Variable[Ptr], length: Val) -> None:
         """The loop in which nearly all the time goes, over `length` elements of each row."""
@@ -207,12 +227,17 @@ class Product:
                 self.ahead.set(ahead.at(self.pace if steps == UNROLL else self.pace * steps // UNROLL, DType.U8))
             partial = [[total.get() for total in row] for row in sums]
             base, starts = start.at(k * width, right_type), [row.at(k * distance, left_type) for row in pointers]
-            for step in range(0, steps * group, group):
-                offsets = range(step * width, (step + group) * width, self.tiling.lanes * group)
-                right = [self.right_vector(base.at(offset, right_type)) for offset in offsets]
+            for first in range(0, steps, self.words):
+                together = range(first * group, min(first + self.words, steps) * group, group)
+                right = [
+                    [self.right_vector(base.at(step * width + column * group, right_type)) for step in together]
+                    for column in range(0, width, self.tiling.lanes)
+                ]
                 for i, row in enumerate(starts):
-                    factor = self.left_factor(row.at(distance * step, left_type), count)
-                    partial[i] = [self.multiply_add(factor, vector, total) for vector, total in zip(right, partial[i])]
+                    factors = [self.left_factor(row.at(distance * step, left_type), count) for step in together]
+                    partial[i] = [
+                        self.multiply_add(factors, vectors, total) for vectors, total in zip(right, partial[i])
+                    ]
             for variables, values in zip(sums, partial):
                 for variable, value in zip(variables, values):
                     variable.set(value)
@@ -254,8 +279,10 @@ class Product:
             return e.load(at, DType.I32, lanes)
         return e.reinterpret(e.convert(e.load(at, stored, lanes * self.group), self.dot.right), DType.I32)
 
-    def multiply_add(self, factor: Val, vector: Val, total: Val) -> Val:
-        return add_dot(self.e, self.dot, factor, vector, total) if self.dot else self.e.fma(factor, vector, total)
+    def multiply_add(self, factors: Sequence[Val], vectors: Sequence[Val], total: Val) -> Val:
+        if self.dot is None:
+            return self.e.fma(factors[0], vectors[0], total)
+        return add_dots(self.e, self.dot, factors, vectors, total)
 
 
 def _both(a: Val | bool, b: Val | bool) -> Val | bool:

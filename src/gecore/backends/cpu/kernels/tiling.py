@@ -77,18 +77,22 @@ def tile_heights(rows: int, most: int) -> list[int]:
 
 
 def choose_tiling(
-    kernel: Contraction, target: Target, packed_widths: Collection[int], dot: Dot | None = None
+    kernel: Contraction, target: Target, packed_widths: Collection[int], dot: Dot | None = None, words: int = 1
 ) -> Tiling:
-    """The fastest tile, of a width in which the weights are packed already if there is one, and its blocks."""
+    """The fastest tile, of a width in which the weights are packed already if there is one, and its blocks.
+
+    So many `words` of each row are multiplied at a time.
+    """
     dtype = sum_dtype(kernel)
     # Unless one instruction multiplies and adds, each product needs a register before it is added.
     registers = target.registers - (not dot.adds if dot else not (dtype.is_float and target.has_fma))
+    registers -= (words + 1) * bool(dot and dot.saturates)
     lanes, all_rows = target.lanes(dtype), volume(kernel.rows)
     rows, columns = max(typical(all_rows), 1), max(typical(extent(kernel.column)), 1)
 
     def height(vectors: int) -> int:
         # One register holds the left operand's broadcast, and a tile of one row need not keep the right's.
-        most = max(min((registers - 1) // vectors - 1, _MOST_ROWS), 1)
+        most = max(min((registers - 1) // vectors - words, _MOST_ROWS), 1)
         return -(-rows // -(-rows // most)) if isinstance(all_rows, int) else most
 
     def time(vectors: int) -> float:

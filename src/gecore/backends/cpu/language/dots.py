@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gecore.backends.cpu.language.values import Ptr, Val, vector_of
+from gecore.backends.cpu.language.values import Ptr, Val, register_type, vector_of
 from gecore.backends.cpu.language.vector import Emitter
 from gecore.backends.cpu.target import Target
 from gecore.ir.dtypes import DType
@@ -23,6 +26,7 @@ class Dot:
     lanes: int
     intrinsic: str
     adds: bool = True  # to the sum by itself; if not, that takes another instruction, and another register
+    saturates: bool = False  # it gives 16 bits for each half of a lane: see `kernels.outliers`
 
     @property
     def total(self) -> DType:
@@ -34,10 +38,12 @@ class Dot:
         return WORD_BYTES // self.left.size
 
 
-# The best come first. AVX2's product of bytes is missing, since it saturates.
+# The best come first.
 _DOTS = (
     Dot(U8, I8, "avx512vnni", 16, "x86.avx512.vpdpbusd.512"),
     Dot(U8, I8, "avxvnni", 8, "x86.avx512.vpdpbusd.256"),
+    Dot(U8, I8, "avx512bw", 16, "x86.avx512.pmaddubs.w.512", adds=False, saturates=True),
+    Dot(U8, I8, "avx2", 8, "x86.avx2.pmadd.ub.sw", adds=False, saturates=True),
     Dot(I8, I8, "dotprod", 4, "aarch64.neon.sdot.v4i32.v16i8"),
     Dot(I16, I16, "avx512vnni", 16, "x86.avx512.vpdpwssd.512"),
     Dot(I16, I16, "avxvnni", 8, "x86.avx512.vpdpwssd.256"),
@@ -60,21 +66,30 @@ def tile_dot(target: Target, left: DType) -> Dot | None:
     return next((dot for dot in _TILE_DOTS if dot.left is left and target.has(dot.feature)), None)
 
 
-def add_dot(e: Emitter, dot: Dot, left: Val, right: Val, total: Val) -> Val:
-    """`total` plus the products in each lane. `left` and `right` are words: int32 that hold the narrow numbers."""
+def add_dots(e: Emitter, dot: Dot, lefts: Sequence[Val], rights: Sequence[Val], total: Val) -> Val:
+    """`total` plus the products in each lane. The operands are words: int32 that hold the narrow numbers."""
+    if not dot.saturates:
+        for left, right in zip(lefts, rights, strict=True):
+            total = _apply(e, dot, left, right, total) if dot.adds else total + _apply(e, dot, left, right)
+        return total
+    halves = functools.reduce(operator.add, (_apply(e, dot, *pair) for pair in zip(lefts, rights, strict=True)))
+    pairs = next(x for x in _DOTS if x.left is I16 and x.feature == dot.feature)
+    return total + _apply(e, pairs, e.reinterpret(halves, DType.I32), e.const(0x10001, DType.I32))
+
+
+def _apply(e: Emitter, dot: Dot, left: Val, right: Val, *total: Val) -> Val:
+    """The instruction, as often as it takes for so many lanes."""
     e.require(dot.feature)
     narrow = vector_of("bfloat" if dot.left is BF16 else f"i{8 * dot.left.size}", dot.lanes * dot.group)
-    sums = []
-    for start in range(0, total.lanes, dot.lanes):
-        whole = [e.splat(x, total.lanes) for x in (total, left, right)]
-        before, *words = (
-            x if x.lanes == dot.lanes else e.shuffle(x, None, range(start, start + dot.lanes)) for x in whole
-        )
-        operands = [(before.type, before.name)] * dot.adds
-        operands += [(narrow, e.define_pure(f"bitcast {word.typed} to {narrow}")) for word in words]
-        result = e.compute(e.declared_call(f"llvm.{dot.intrinsic}", before.type, *operands), total.dtype, dot.lanes)
-        sums.append(result if dot.adds else before + result)
-    return e.concatenate(sums)
+    dtype, lanes = (I16, 2 * dot.lanes) if dot.saturates else (dot.total, dot.lanes)
+    whole, results = [*e.unify(left, right), *total], []
+    for start in range(0, whole[0].lanes, dot.lanes):
+        parts = [x if x.lanes == dot.lanes else e.shuffle(x, None, range(start, start + dot.lanes)) for x in whole]
+        operands = [(x.type, x.name) for x in parts[2:]]
+        operands += [(narrow, e.define_pure(f"bitcast {word.typed} to {narrow}")) for word in parts[:2]]
+        call = e.declared_call(f"llvm.{dot.intrinsic}", register_type(dtype, lanes), *operands)
+        results.append(e.compute(call, dtype, lanes))
+    return e.concatenate(results)
 
 
 class Tiles:

@@ -63,7 +63,7 @@ def _keeping_nan(choose: Callable[[Emitter, Val, Val], Val], neon_intrinsic: str
         for known, other in ((a, b), (b, a)):
             if known.constant is not None and not math.isnan(known.constant):
                 return choose(e, known, other)
-        return e.select(a.ne(a), a, choose(e, a, b))
+        return e.select(a.ne(a), math.nan, choose(e, a, b))  # with `a` for the NaN, LLVM would not use that instruction
 
     return rule
 

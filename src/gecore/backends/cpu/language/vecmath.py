@@ -61,11 +61,11 @@ def _clamp(e: Emitter, x: Val, low: float, high: float) -> Val:
     return e.minimum(high, e.maximum(low, x))  # in this order a NaN passes through
 
 
-def _nearest_power_of_two(e: Emitter, x: Val) -> tuple[Val, Val]:
-    """The integer n nearest to x / ln 2, as a float, and the bits of 2**n, which wrap outside the normal range."""
+def _nearest_power_of_two(e: Emitter, x: Val, more: int = 0) -> tuple[Val, Val]:
+    """The integer n nearest to x / ln 2, as a float, and the bits of 2**(n + more), which may wrap."""
     fraction_bits = FRACTION_BITS[x.dtype]
     # Floats of this size have no fraction, so the sum is rounded and holds the biased exponent in its last bits.
-    shifter = 1.5 * 2**fraction_bits + EXPONENT_BIAS[x.dtype]
+    shifter = 1.5 * 2**fraction_bits + EXPONENT_BIAS[x.dtype] + more
     shifted = e.fma(x, 1 / math.log(2), shifter)
     return shifted - shifter, bits_of(e, shifted) << fraction_bits
 
@@ -94,6 +94,17 @@ def exp(e: Emitter, x: Val, correction: Val | None = None) -> Val:
     last = e.select(bits_of(e, x) < 0, e.const(2.0**-headroom, x.dtype), 2.0)
     first = e.bitcast(power - bits_of(e, last) + (bias << fraction_bits), x.dtype)
     return mantissa * first * last
+
+
+def exp_of_negative(e: Emitter, x: Val) -> Val:
+    """exp(x) for a float32 that is at most 0 or is NaN. It is as accurate as `exp`, in two thirds of the steps."""
+    bias, fraction_bits = EXPONENT_BIAS[x.dtype], FRACTION_BITS[x.dtype]
+    headroom = fraction_bits + 1
+    x = e.maximum(-(bias + headroom) * math.log(2), x)
+    n, power = _nearest_power_of_two(e, x, headroom)
+    return polynomial(e, _minus_multiple_of_ln2(e, x, n), [c * 2.0**-headroom for c in (1, *_EXP_F32)]) * e.bitcast(
+        power, x.dtype
+    )
 
 
 def expm1(e: Emitter, x: Val) -> Val:

@@ -1,0 +1,100 @@
+"""Reductions, sorts and groups of channels, at the sizes where their kernels take another way."""
+
+import numpy as np
+import pytest
+
+from compiling import TARGETS, check, compiled, graph_of, planned, random_feeds, traced, weights
+from gecore.ir.symbolic import Symbol
+from gecore.ops import primitives as p
+from gecore.ops.activations import SoftmaxV2
+from gecore.ops.normalisation import GroupNorm, standardise
+from gecore.ops.reference import interpret
+from gecore.planning.elements import Decay
+from gecore.planning.kernels import nests
+from gecore.planning.plan import Launch
+
+N = Symbol("n", 0, 2000).dim
+
+
+def kernels_of(graph):
+    return [step.kernel for step in planned(graph).steps if isinstance(step, Launch)]
+
+
+def decays(graph):
+    return any(isinstance(x, Decay) for kernel in kernels_of(graph) for nest in nests(kernel) for x in nest.inputs)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_softmax_keeps_tiny_results_and_nan(target):
+    graph = traced(SoftmaxV2, x=(3, 400))
+    x = np.stack([np.linspace(0, -110, 400, dtype=np.float32)] * 3)
+    x[0, 1:20], x[1, 7], x[2, 9] = -np.inf, np.nan, np.inf
+    [y], [expected] = compiled(graph, TARGETS[target]).run([x]), interpret(graph, {"x": x})
+    np.testing.assert_allclose(y, expected, rtol=1e-6, atol=3e-45)
+    assert decays(graph)
+
+
+@pytest.mark.parametrize(
+    "bound",
+    [
+        lambda x, other: p.reduce(other, reducer="max", axes=[1]),
+        lambda x, other: p.reduce(x, reducer="min", axes=[1]),
+        lambda x, other: p.select(p.eq(most := p.reduce(x, reducer="max", axes=[1]), 3), 0, most),
+    ],
+)
+def test_what_only_looks_like_a_softmax_may_overflow(bound):
+    assert not decays(traced(lambda x, other: p.exp(x - bound(x, other)), x=(3, 40), other=(3, 40)))
+
+
+@pytest.mark.parametrize("reducer", ["add", "max"])
+@pytest.mark.parametrize(("shape", "axes"), [((2, 37, 1100), [1]), ((5, 3, 9, 515), [0, 2]), ((N, 600), [0])])
+def test_a_reduction_down_wide_columns(shape, axes, reducer):
+    graph = traced(lambda x: p.tanh(p.reduce(x * 0.1, reducer=reducer, axes=axes)), x=shape)
+    check(graph, all_feeds=[random_feeds(graph, n=n) for n in (0, 1, 29)])
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", ["f32", "f16", "i32", "u32", "i8"])
+def test_a_full_sort_is_stable(dtype, descending):
+    graph = graph_of(
+        f"graph(x: {dtype}[2, n]) {{\n y = prim::argsort(x, axis=1, descending={descending})\n return y\n}}"
+    )
+    model, numpy_type, rng = compiled(graph), graph.inputs[0].dtype.numpy, np.random.default_rng(0)
+    if dtype[0] == "f":
+        values = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1.5, -1.5, 6e-8, -3], numpy_type)
+    else:
+        values = np.array([np.iinfo(numpy_type).min, np.iinfo(numpy_type).max, 0, 1, 77], numpy_type)
+    for length in (0, 1, 2, 67, 256):
+        feeds = {"x": rng.choice(values, (2, length))}
+        np.testing.assert_array_equal(model.run(feeds)[0], interpret(graph, feeds)[0])
+
+
+def pointwise(x):
+    filters = p.transpose(weights(24, 1, 1, 24), perm=[3, 0, 1, 2])
+    return p.conv(x, filters, strides=[1, 1], pads=[(0, 0)] * 2, dilations=[1, 1], groups=1)
+
+
+def as_exporters_group(x, factors=(1, 6, 1)):
+    y, _, _ = standardise(p.reshape(x, shape=(x.shape[0], 6, 4 * x.shape[2] * x.shape[3])), [2], 1e-5)
+    return p.reshape(y * weights(*factors), shape=x.shape)
+
+
+@pytest.mark.parametrize(
+    "norm", [as_exporters_group, lambda x: GroupNorm(x, weights(24), weights(24), num_groups=6)[0]]
+)
+@pytest.mark.parametrize("height", [7, Symbol("n", 1, 99).dim])
+def test_a_group_norm_stays_channels_last(norm, height):
+    graph = traced(lambda x: pointwise(norm(pointwise(x))), x=(2, 24, height, 5))
+    check(graph, all_feeds=[random_feeds(graph, n=3)])
+    stages = [stage for kernel in kernels_of(graph) for stage in nests(kernel) if getattr(stage, "reduced", ())]
+    assert sum(stage.in_columns and stage.axes[-1].extent == 24 for stage in stages) == 2
+
+
+def test_groups_with_a_factor_for_each_place_stay_groups():
+    check(traced(lambda x: pointwise(as_exporters_group(pointwise(x), (1, 1, 140))), x=(2, 24, 7, 5)))
+
+
+@pytest.mark.parametrize("multiplier", [2, 3, 5])
+def test_several_filters_for_each_channel(multiplier):
+    options = {"strides": [2, 1], "pads": [(1, 1)] * 2, "dilations": [1, 1], "groups": 10}
+    check(traced(lambda x: p.conv(x, weights(10 * multiplier, 1, 3, 3), **options), x=(2, 10, 9, 8)))
