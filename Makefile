@@ -5,11 +5,11 @@ BIN := $(VENV)/bin
 MODELS := benchmarks/models
 BUILD_INPUTS := pyproject.toml CMakeLists.txt tools/write_c_interface.py $(shell find native -type f)
 
-.PHONY: help demo test test-random test-models test-opinfo test-torch-models bench-torch test-keras bench-tensorflow bench-inspection bench-c bench-techniques test-conformance conformance-figures test-install soak fuzz fuzz-om fuzz-inputs bench-compile lint bench examples clean
+.PHONY: $(shell grep -oP '^[a-z0-9-]+(?=:)' Makefile)
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-20s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-20s %s\n", $$1, $$2}' Makefile
 
 demo: $(VENV)/installed ## Compile, run and check a small network
 	@$(BIN)/python examples/demo.py
@@ -25,6 +25,10 @@ conformance-figures: $(VENV)/installed-test ## Count the node tests that we and 
 
 test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `make test` does
 	@GE_RANDOM_SCALE=20 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/compiled $(ARGS)
+
+test-avx512: $(VENV)/installed-test ## Run AVX-512, VNNI and AMX code in an emulator, built from the Bochs 3.0 in BOCHS_SOURCE
+	tools/build_bochs.sh "$(or $(BOCHS_SOURCE),$(error set BOCHS_SOURCE to a folder with the source of Bochs 3.0))"
+	BOCHS="$(abspath $(BOCHS_SOURCE))/bochs" $(BIN)/python -m pytest -q tests/compiled/test_other_targets.py -k bochs
 
 test-models: $(VENV)/installed-bench ## Export many architectures and compare with ONNX Runtime; ARGS go to sweep_models.py
 	$(BIN)/python benchmarks/sweep_models.py $(ARGS)
@@ -73,6 +77,14 @@ lint: $(VENV)/installed-lint ## Check style, types and the direction of imports,
 bench: $(VENV)/installed-bench ## Race ONNX Runtime and OpenVINO; WORKLOADS picks some, ARGS go to race.py
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
 	$(BIN)/python benchmarks/race.py $(MODELS) $(WORKLOADS) $(ARGS)
+
+bench-others: $(VENV)/installed-bench ## The same race on six models that no kernel was tuned on
+	$(BIN)/python benchmarks/make_other_models.py $(MODELS)/others $(WORKLOADS)
+	$(BIN)/python benchmarks/race.py $(MODELS)/others $(WORKLOADS) $(ARGS)
+
+bench-limits: $(VENV)/installed-bench ## Measure each workload's share of the machine's limits, and its balance on 64 threads
+	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
+	$(BIN)/python benchmarks/limits.py $(MODELS) $(WORKLOADS) $(ARGS)
 
 bench-inspection: $(VENV)/installed-bench ## Measure how well ge profile adds up, and how fast ge verify finds a fault
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
