@@ -123,6 +123,8 @@ CASES = {
     "deep small weights": partial(trained_bytes, spread=18, channels=5000),
     "large weights": partial(trained_bytes, spread=26, channels=203),
     "small filters": partial(trained_bytes, spread=18, channels=21, size=3),
+    "sums that wrap at 8 bits": lambda c: p.matmul(c.input(I8, 9, 64), c.weights(I8, 64, 32)),
+    "sums that wrap at 16 bits": lambda c: p.matmul(c.input(DType.I16, 9, 64), c.weights(DType.I16, 64, 32)),
     "floats": partial(float_product, m=(48,), k=96, n=64),
     "floats with ragged edges": partial(float_product, m=(3, 11), k=45, n=37),
     "deep floats": partial(float_product, m=(20,), k=4099, n=50),

@@ -46,6 +46,14 @@ def test_what_only_looks_like_a_softmax_may_overflow(bound):
     assert not decays(traced(lambda x, other: p.exp(x - bound(x, other)), x=(3, 40), other=(3, 40)))
 
 
+@pytest.mark.parametrize("term", [1, 0.0, 1e-40])
+def test_an_exp_beside_a_constant_keeps_both_ends(term):
+    graph = traced(lambda x: p.exp(x) + term, x=(2005,))
+    x = np.float32([*np.linspace(-110, 92, 2000), 88.72, np.nan, np.inf, -np.inf, 3e38])
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(compiled(graph).run([x])[0], np.exp(x) + np.float32(term), rtol=1e-6, atol=3e-45)
+
+
 @pytest.mark.parametrize("reducer", ["add", "max"])
 @pytest.mark.parametrize(("shape", "axes"), [((2, 37, 1100), [1]), ((5, 3, 9, 515), [0, 2]), ((N, 600), [0])])
 def test_a_reduction_down_wide_columns(shape, axes, reducer):

@@ -50,6 +50,10 @@ class Decay(Apply):
     """The exp of a float32 that is known not to be positive, as in a softmax."""
 
 
+class Growth(Apply):
+    """The exp of a float32 that is only added to 1, as in a sigmoid, so that its tiniest values do not count."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Read(Element):
     """The element of a tensor at the index `dims`. It becomes a `Load` once the tensor has its place."""

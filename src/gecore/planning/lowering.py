@@ -18,7 +18,19 @@ from gecore.ops.declaration import Index, primitive_of
 from gecore.ops.primitives.views import reshape_index
 from gecore.planning import winograd
 from gecore.planning.buffers import Order
-from gecore.planning.elements import Apply, Decay, Element, Literal, Lookup, Matrices, Padded, Position, Read, Total
+from gecore.planning.elements import (
+    Apply,
+    Decay,
+    Element,
+    Growth,
+    Literal,
+    Lookup,
+    Matrices,
+    Padded,
+    Position,
+    Read,
+    Total,
+)
 from gecore.planning.fusion import Fusion
 from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import moving_axes
@@ -47,6 +59,20 @@ def _with(index: Index, axes: Sequence[int], others: Iterable[Dim]) -> Index:
 
 def _uniform(array: Array) -> bool:
     return all(size == 1 or stride == 0 for size, stride in zip(array.shape, array.strides, strict=True))
+
+
+def _kind_of(node: Node) -> type[Apply]:
+    """An exp takes fewer steps where only one end of its range matters."""
+    if node.op != p.exp.key or node.output.dtype is not DType.F32:
+        return Apply
+    if is_below_its_maximum(node.operands[0]):
+        return Decay
+    terms = (
+        reader.operands[1 - port].constant if reader.op == p.add.key else None for reader, port in node.output.uses
+    )
+    return (
+        Growth if all(term is not None and _uniform(term) and list(term.flat[:1]) == [1] for term in terms) else Apply
+    )
 
 
 class _Lowering:
@@ -116,8 +142,7 @@ class _Lowering:
         if declaration is p.gather:
             return self.lookup(node, node.operands[1:], index, None)
         operands = tuple(self.element(x, _broadcast(index, x.shape)) for x in node.operands)
-        decays = declaration is p.exp and value.dtype is DType.F32 and is_below_its_maximum(node.operands[0])
-        return (Decay if decays else Apply)(value.dtype, operands, op=declaration.name)
+        return _kind_of(node)(value.dtype, operands, op=declaration.name)
 
     def stored(self, value: Value, index: Index) -> Read:
         """An element of an operand that fusion keeps in memory, behind views at most."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from gecore.backends.cpu.kernels.frame import Frame, WeightAddress
 from gecore.backends.cpu.kernels.scope import Scope
-from gecore.backends.cpu.kernels.tiling import Tiling
+from gecore.backends.cpu.kernels.tiling import Tiling, sum_dtype
 from gecore.backends.cpu.language.dots import Dot
 from gecore.backends.cpu.language.vector import Ptr, Val
 from gecore.backends.weights import WeightPool
@@ -47,8 +47,10 @@ class Grouping:
 
 
 def can_be_grouped(kernel: Contraction, dot: Dot) -> bool:
-    """Whether the right side can be packed for a dot instruction."""
+    """Whether the right side can be packed for a dot instruction, whose sums must be the kernel's."""
     right = kernel.right
+    if sum_dtype(kernel) is not dot.total:
+        return False
     if isinstance(right, Matrices):
         return right.dtype in (dot.right, DType.I8) and isinstance(volume(kernel.depth), int) and right.array.size > 0
     return isinstance(right, Load) and right.dtype is dot.right is DType.BF16 and len(kernel.depth) == 1

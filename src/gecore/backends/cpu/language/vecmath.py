@@ -98,13 +98,20 @@ def exp(e: Emitter, x: Val, correction: Val | None = None) -> Val:
 
 def exp_of_negative(e: Emitter, x: Val) -> Val:
     """exp(x) for a float32 that is at most 0 or is NaN. It is as accurate as `exp`, in two thirds of the steps."""
-    bias, fraction_bits = EXPONENT_BIAS[x.dtype], FRACTION_BITS[x.dtype]
-    headroom = fraction_bits + 1
-    x = e.maximum(-(bias + headroom) * math.log(2), x)
-    n, power = _nearest_power_of_two(e, x, headroom)
-    return polynomial(e, _minus_multiple_of_ln2(e, x, n), [c * 2.0**-headroom for c in (1, *_EXP_F32)]) * e.bitcast(
-        power, x.dtype
-    )
+    return _shifted_exp(e, x, FRACTION_BITS[x.dtype] + 1)
+
+
+def exp_beside_one(e: Emitter, x: Val) -> Val:
+    """exp(x) for a float32, to be added to 1: results near the subnormal numbers may be 0."""
+    return _shifted_exp(e, e.minimum((EXPONENT_BIAS[x.dtype] + 2) * math.log(2), x), -1)
+
+
+def _shifted_exp(e: Emitter, x: Val, shift: int) -> Val:
+    """With 2**(n + shift) as one factor. At the lower clamp its bits are all zero."""
+    x = e.maximum(-(EXPONENT_BIAS[x.dtype] + shift) * math.log(2), x)
+    n, power = _nearest_power_of_two(e, x, shift)
+    mantissa = polynomial(e, _minus_multiple_of_ln2(e, x, n), [c * 2.0**-shift for c in (1, *_EXP_F32)])
+    return mantissa * e.bitcast(power, x.dtype)
 
 
 def expm1(e: Emitter, x: Val) -> Val:
