@@ -48,11 +48,12 @@ class Trace:
 
     def __init__(self, concrete: Any, shapes: Sequence[Any], arguments: object) -> None:
         self.shapes, self._concrete, self._arguments = list(shapes), concrete, arguments
-        self._graph, variables = traced_model(concrete)
-        self._variables = variables
-        self._read = tf.function(lambda: [tf.convert_to_tensor(v) for v in variables.values()], autograph=False)
-        self._read = self._read.get_concrete_function() if variables else list
+        self._graph, self._variables = traced_model(concrete)
+        listed = list(self._variables.values())
+        read_all = tf.function(lambda: list(map(tf.convert_to_tensor, listed)), autograph=False)
+        self._read = read_all.get_concrete_function() if listed else list  # one call is cheaper than one for each
         self._lock, self._compilations = threading.Lock(), 0
+        self._constants: dict[str, Array] = {}  # the values that were compiled in
         self._compile(self._values(), set())
 
     def takes(self, shapes: Sequence[Any]) -> bool:
@@ -81,7 +82,7 @@ class Trace:
         return tf.nest.pack_sequence_as(layout, leaves, expand_composites=True)
 
     def _values(self) -> dict[str, Array]:
-        """Views of the variables' memory."""
+        """Views of the variables' memory. Python's buffers have no bfloat16."""
         return {
             node: np.asarray(memoryview(x) if x.dtype != tf.bfloat16 else x)
             for node, x in zip(self._variables, self._read())
@@ -92,6 +93,8 @@ class Trace:
         if changed or any(values[node].shape != shape for node, shape in self._fed_shapes.items()):
             # If others follow the first that changed, all become inputs, so that the compiling ends.
             self._compile(values, {*changed, *self._fed.values()} if self._compilations < 2 else set(values))
+        else:  # one that has moved with the same content need not be compared again
+            self._constants = {node: values[node] for node in self._constants}
 
     def _compile(self, values: Mapping[str, Array], fed: set[str]) -> None:
         if not self._graph.outputs and not self._graph.effects:

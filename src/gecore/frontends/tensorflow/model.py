@@ -14,6 +14,7 @@ from gecore.frontends.onnx.inputs import DeclaredShape
 from gecore.frontends.tensorflow.items import Unsupported
 from gecore.frontends.tensorflow.library import Library
 from gecore.frontends.tensorflow.nodes import Node, Ref
+from gecore.frontends.tensorflow.schema import AttrValue
 from gecore.frontends.tensorflow.scope import Stored
 from gecore.frontends.tensorflow.structure import SWITCHES, Structure
 from gecore.frontends.tensorflow.tensors import shape_of
@@ -159,7 +160,8 @@ def _outputs_of(node: Node) -> list[Ref]:
     for name in ("num", "num_split", "num_partitions"):
         count = node.attribute(name, count)
     listed = node.attrs.get("T" if node.op in ("IdentityN", "While", "StatelessWhile") else "Tout")
-    count = len(listed.list.type) or count if hasattr(listed, "list") and listed is not None else count
+    if isinstance(listed, AttrValue) and listed.list.type:
+        count = len(listed.list.type)
     if not isinstance(count, int) or count < 1:
         raise GeError(f"node '{node.name}' ({node.op}) has no sound number of outputs")
     limits.check_nodes(count)
