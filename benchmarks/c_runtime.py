@@ -12,7 +12,7 @@ import numpy as np
 
 import ge
 
-ROUNDS = 3  # the two take turns, so that a drift of the machine meets both
+ROUNDS = 11  # the two take turns, so that a drift of the machine meets both
 
 
 def median_ms(model: ge.Model, inputs: list[np.ndarray], runs: int) -> float:
@@ -36,13 +36,16 @@ def main(source: Path, runs: int, folder: Path) -> None:
     subprocess.run(["cc", "-O2", program, *flags, "-o", folder / "run_model"], check=True)
 
     command = ["./run_model", "model.om", str(runs), "out.bin", *(f"{place}.bin" for place in range(len(inputs)))]
+    times: dict[str, list[float]] = {"C": [], "model.run": []}
     for _ in range(ROUNDS):
-        in_c = subprocess.check_output(command, cwd=folder, env={"PATH": ""}, text=True).strip()
-        print(f"C: {in_c}   model.run: {median_ms(model, inputs, runs):.3f} ms")
+        times["C"].append(float(subprocess.check_output(command, cwd=folder, env={"PATH": ""}).split()[0]))
+        times["model.run"].append(median_ms(model, inputs, runs))
+    for name, each in times.items():
+        print(f"{name}: {statistics.median(each):.1f} ms; the rounds range from {min(each):.1f} to {max(each):.1f}")
     is_same = (folder / "out.bin").read_bytes() == b"".join(y.tobytes() for y in model.run(inputs))
     print("the outputs are the same bits" if is_same else "THE OUTPUTS DIFFER")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 100, Path(scratch))
+        main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 25, Path(scratch))

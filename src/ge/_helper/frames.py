@@ -62,7 +62,7 @@ def options_of(frame: Frame) -> dict[str, str]:
 
 def tensors_of(frames: Sequence[Frame]) -> list[TensorData]:
     """Their formats say nothing that the compiler reads."""
-    tensors = []
+    tensors: list[TensorData] = []
     for head, data in zip(frames[::2], frames[1::2]):
         data_type, _, *shape = integers_of(head)
         if data_type not in set(DataType):
