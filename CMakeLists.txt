@@ -5,14 +5,14 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
 find_package(Threads REQUIRED)
 
-# The runtime needs nothing but the C library.
+# The runtime needs nothing but the C library. It opens NVIDIA's driver only for a model that runs on a GPU.
 file(GLOB runtime_sources CONFIGURE_DEPENDS native/runtime/*.c)
 add_library(ge_runtime STATIC ${runtime_sources})
 set_target_properties(ge_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(ge_runtime PUBLIC native/include)
 target_compile_definitions(ge_runtime PRIVATE _GNU_SOURCE)
 target_compile_options(ge_runtime PRIVATE -Wall -Wextra)
-target_link_libraries(ge_runtime PUBLIC Threads::Threads)
+target_link_libraries(ge_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # GE's interface for running a model. C programs link it, and Python's `acl` loads it from beside the extension.
 file(GLOB acl_sources CONFIGURE_DEPENDS native/acl/*.c)

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#define GE_ABI_VERSION 4
+#define GE_ABI_VERSION 5
 #define GE_ALIGNMENT 64
 #define GE_MAX_REGIONS 1024
 #define GE_MAX_SEGMENTS 64
@@ -91,6 +91,23 @@ struct ge_services {
     /* Since version 3. Has the caller of the model run a host function, and returns 0 when its results are stored.
      * Only for the thread that called the entry, outside any segment. */
     int64_t (*call_host)(ge_call *, ge_host_request *);
+
+    /* Since version 5, and only for a model with code for a GPU, which has neither `launch` nor `mark`. Its weights,
+     * inputs, outputs and regions then lie on the GPU, aligned to 16 bytes. Work is gathered, and runs in order.
+     *
+     * Adds a launch of one of the file's kernels, with a word for each parameter. */
+    int64_t (*enqueue)(ge_call *, int64_t kernel, int64_t programs, const int64_t *args);
+    /* Runs what is gathered, waits for it, and copies up to 8 bytes to the host. Fails if a kernel has made a report.
+     * With 0 bytes it waits only if one may have. */
+    int64_t (*fetch)(ge_call *, void *to, const void *from, int64_t bytes);
+    /* Copies within the GPU or, if `from` is NULL, fills with zeros. */
+    int64_t (*copy)(ge_call *, void *to, const void *from, int64_t bytes);
+    /* Memory that the next launch has to itself. NULL on failure. */
+    void *(*scratch)(ge_call *, int64_t bytes);
+    /* Two words in which a kernel reports a bad index, and 1 + the size of its axis. They become the values of `fault`,
+     * which is as `ge_call.fault[0]`. `number` is below the file's count of reports; the lowest one that is made wins.
+     */
+    int64_t *(*report)(ge_call *, int64_t number, int64_t fault);
 };
 
 /* Returns 0 on success. Otherwise fault[0] is set or a service has failed. The entry, kernels and segments start in

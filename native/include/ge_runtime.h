@@ -77,6 +77,7 @@ typedef struct {
     size_t file_bytes;
     ge_gears gears;
     const char *host_operators; /* the names of those that run in Python; NULL if the model has none */
+    int64_t cuda_capability;    /* 90 for a model that runs on a GPU of sm_90; 0 for one that runs on the CPU */
 } ge_description;
 
 /* An input is dense, row-major and aligned to its element size; `data` is NULL to leave out an optional one.
@@ -95,6 +96,20 @@ typedef struct {
 struct ge_call;
 struct ge_host_request;
 
+/* For a model that runs on a GPU, and a caller whose tensors lie there. Without one, they are copied there and back. */
+typedef struct {
+    int gpu;
+    void *stream;       /* the CUstream on which the run takes its place */
+    bool waits;         /* return only when the work is done. Otherwise the run waits only where it must */
+    const bool *on_gpu; /* for each input, and then for each output */
+    /* Gives the memory for an output on the GPU that came without a buffer. That stays the caller's to free. */
+    bool (*allocate)(void *user, int64_t index, const int64_t *shape, int64_t bytes, void **data);
+    void *user;
+} ge_placement;
+
+/* An address on a GPU for a tensor without elements, since NULL stands for no tensor. */
+#define GE_NO_ELEMENTS ((void *)256)
+
 /* The first three are ways to stop a run, between two kernels or two turns of a loop, or while it waits for the
  * model's state. */
 typedef struct {
@@ -104,6 +119,7 @@ typedef struct {
     bool exact_output_shapes; /* an output that comes with a buffer also comes with the rank and shape it must have */
     /* Runs a host operator (see ge_abi.h), and says whether it succeeded. Only Python's binding has one. */
     bool (*call_host)(void *user, struct ge_call *, struct ge_host_request *);
+    const ge_placement *placement;
 } ge_run_options;
 
 typedef struct ge_model ge_model;
@@ -122,6 +138,8 @@ void ge_model_close(ge_model *model);
 const ge_description *ge_model_description(const ge_model *model);
 int ge_model_threads(const ge_model *model);
 ge_status ge_model_check_runnable(const ge_model *model, ge_error *error);
+/* Checks that a GPU can run the model or, if `*gpu` is negative, tells the one that the model would choose. */
+ge_status ge_model_choose_gpu(const ge_model *model, int *gpu, ge_error *error);
 /* Refuses a model with host operators, which only Python can run. */
 ge_status ge_model_check_self_contained(const ge_model *model, ge_error *error);
 /* Arena, live peak and unshared bytes of the last successful run; false before the first. */

@@ -15,6 +15,7 @@
 #include "dlpack.h"
 #include "ge_abi.h"
 #include "ge_runtime.h"
+#include "gpu.h"
 #include "host_calls.h"
 extern "C" {
 #include "checksum.h"
@@ -54,17 +55,19 @@ public:
         if (syscall(SYS_gettid) != getpid())
             return false; // they run only on the main thread: spare the others the lock
         auto *gil = static_cast<ReleasedGil *>(self);
-        gil->acquire();
-        bool raised = PyErr_CheckSignals() != 0;
-        gil->state_ = PyEval_SaveThread();
-        return raised;
+        return gil->with_lock([] { return PyErr_CheckSignals() != 0; });
     }
 
     static bool call_host(void *self, ge_call *call, ge_host_request *request) {
         auto *gil = static_cast<ReleasedGil *>(self);
-        gil->acquire();
-        bool succeeded = serve_host_request(gil->host_, call, request);
-        gil->state_ = PyEval_SaveThread();
+        return gil->with_lock([&] { return serve_host_request(gil->host_, call, request); });
+    }
+
+    template <typename Work>
+    bool with_lock(Work work) {
+        acquire();
+        bool succeeded = work();
+        state_ = PyEval_SaveThread();
         return succeeded;
     }
 
@@ -142,6 +145,18 @@ struct Port {
         return true;
     }
 
+    // The same for an address on a GPU and a shape, whose type Python has checked.
+    void bind_on_gpu(ge_tensor &tensor, nb::handle place) const {
+        nb::tuple shape = nb::cast<nb::tuple>(place[1]);
+        tensor.data = as_pointer(nb::cast<uintptr_t>(place[0]));
+        tensor.dtype = spec->dtype->code;
+        tensor.rank = static_cast<int64_t>(shape.size());
+        tensor.capacity = spec->dtype->size;
+        for (int64_t axis = 0; axis < std::min<int64_t>(tensor.rank, GE_MAX_RANK); axis++)
+            tensor.capacity *= tensor.shape[axis] = nb::cast<int64_t>(shape[axis]);
+        if (tensor.capacity == 0) tensor.data = GE_NO_ELEMENTS;
+    }
+
     nb::tuple describe() const {
         nb::list shape, ranges;
         for (const ge_axis *axis = spec->axes; axis < spec->axes + spec->rank; axis++) {
@@ -174,6 +189,29 @@ nb::object take_as_array(ge_tensor &tensor, const Port &port) {
         throw nb::python_error();
     return array;
 }
+
+// Has a Python function make the outputs of a run on a GPU. It returns each with its address.
+struct GpuOutputs {
+    static bool allocate(void *user, int64_t index, const int64_t *shape, int64_t, void **data) {
+        auto *self = static_cast<GpuOutputs *>(user);
+        return self->gil->with_lock([&] {
+            try {
+                nb::tuple arguments = nb::make_tuple(index, as_tuple(shape, self->ports[index].spec->rank));
+                nb::object pair = checked(call_or_park(self->function.ptr(), arguments.ptr()));
+                self->made[index] = nb::object(pair[0]);
+                *data = PyLong_AsVoidPtr(nb::object(pair[1]).ptr());
+            } catch (nb::python_error &error) {
+                error.restore();
+            }
+            return !PyErr_Occurred();
+        });
+    }
+
+    const std::vector<Port> &ports;
+    nb::handle function;
+    nb::list made;
+    ReleasedGil *gil;
+};
 
 class Model {
 public:
@@ -213,6 +251,42 @@ public:
             PyList_SET_ITEM(arrays.ptr(), i, array.release().ptr());
         }
         return arrays;
+    }
+
+    // An input is None, a dense array or a place on the GPU. An output is a place, or None for `allocate` to make.
+    nb::list run_on_gpu(nb::list feeds, nb::list out, nb::handle allocate, int gpu, uintptr_t stream, bool waits,
+                        std::optional<double> timeout, nb::handle host) {
+        size_t input_count = inputs.size(), count = input_count + outputs.size();
+        if (feeds.size() != input_count || out.size() != outputs.size()) throw nb::value_error("wrong counts");
+        CallArray<ge_tensor> tensors(count);
+        CallArray<bool> on_gpu(count);
+        GpuOutputs results{outputs, allocate, {}, nullptr};
+        for (size_t i = 0; i < count; i++) {
+            const Port &port = i < input_count ? inputs[i] : outputs[i - input_count];
+            nb::object value = i < input_count ? feeds[i] : out[i - input_count];
+            tensors[i].data = nullptr;
+            on_gpu[i] = i >= input_count || PyTuple_Check(value.ptr());
+            if (i >= input_count) results.made.append(nb::none());
+            if (value.is_none()) continue;
+            if (on_gpu[i])
+                port.bind_on_gpu(tensors[i], value);
+            else if (!port.bind(tensors[i], value.ptr(), NPY_ARRAY_CARRAY_RO))
+                throw nb::type_error("an input on the host is a dense array of its type");
+        }
+        ge_error error;
+        ge_status status;
+        {
+            ReleasedGil released(host.ptr());
+            results.gil = &released;
+            ge_placement placement{gpu, as_pointer(stream), waits, on_gpu.data(), GpuOutputs::allocate, &results};
+            ge_run_options options{timeout.value_or(0), ReleasedGil::poll_signals, &released, true, nullptr,
+                                   &placement};
+            if (!host.is_none()) options.call_host = ReleasedGil::call_host;
+            status = ge_model_run(model_.get(), tensors.data(), input_count, tensors.data() + input_count,
+                                  outputs.size(), &options, &error);
+        }
+        raise_unless_ok(status, error);
+        return results.made;
     }
 
     void reset() {
@@ -318,6 +392,59 @@ void check_runnable(const Model &model) {
     raise_unless_ok(ge_model_check_runnable(model.get(), &error), error);
 }
 
+int choose_gpu(const Model &model, int gpu) {
+    ge_error error;
+    raise_unless_ok(ge_model_choose_gpu(model.get(), &gpu, &error), error);
+    return gpu;
+}
+
+template <typename Work>
+void drive(int gpu, Work work) {
+    ge_error error;
+    ge_status status;
+    {
+        ReleasedGil released;
+        status = on_gpu(gpu, &error, [&] { return work(&error); });
+    }
+    raise_unless_ok(status, error);
+}
+
+void define_gpu_functions(nb::module_ &module) {
+    module.def("cuda_capability", [](int gpu) {
+        int capability;
+        ge_error error;
+        return ge_gpu_capability(gpu, &capability, &error) == GE_OK ? std::optional(capability) : std::nullopt;
+    });
+    module.def("cuda_allocate", [](int gpu, size_t bytes) {
+        void *data = nullptr;
+        drive(gpu, [&](ge_error *error) { return ge_gpu_allocate(&data, bytes, false, "an output", error); });
+        return reinterpret_cast<uintptr_t>(data);
+    });
+    module.def("cuda_free", [](int gpu, uintptr_t address) {
+        ReleasedGil released;
+        ge_error ignored;
+        on_gpu(gpu, &ignored, [&] {
+            ge_cuda.cuCtxSynchronize();
+            ge_gpu_free(as_pointer(address), false);
+            return GE_OK;
+        });
+    });
+    module.def("cuda_copy", [](int gpu, uintptr_t to, uintptr_t from, size_t bytes, uintptr_t stream) {
+        drive(gpu, [&](ge_error *error) {
+            ge_status status =
+                ge_gpu_copy(as_pointer(to), as_pointer(from), 0, bytes, as_pointer<CUstream>(stream), error);
+            return status == GE_OK ? ge_gpu_wait(as_pointer<CUstream>(stream), error) : status;
+        });
+    });
+    module.def("cuda_order", [](int gpu, uintptr_t first, uintptr_t then) {
+        drive(gpu, [&](ge_error *error) {
+            return order_streams(as_pointer<CUstream>(first), as_pointer<CUstream>(then), error);
+        });
+    });
+    module.def("read_capsule", read_capsule);
+    module.def("make_capsule", make_capsule);
+}
+
 nb::object last_memory(const Model &model) {
     int64_t bytes[3];
     if (!ge_model_last_memory(model.get(), bytes)) return nb::none();
@@ -374,10 +501,15 @@ NB_MODULE(_native, module) {
     module.def("open_descriptor", open_descriptor);
     module.def("open_bytes", open_bytes);
     module.def("view_dlpack", view_dlpack);
+    define_gpu_functions(module);
 
     nb::class_<Model>(module, "Model", nb::type_slots(MODEL_SLOTS))
         .def("run", &Model::run, "feeds"_a.none(), "timeout"_a.none(), "out"_a.none() = nb::none(),
              "host"_a.none() = nb::none())
+        .def("run_on_gpu", &Model::run_on_gpu, "inputs"_a, "outputs"_a, "allocate"_a, "gpu"_a, "stream"_a, "waits"_a,
+             "timeout"_a.none(), "host"_a.none())
+        .def("choose_gpu", choose_gpu)
+        .def_prop_ro("cuda_capability", [](const Model &model) { return model.description().cuda_capability; })
         .def("reset", &Model::reset)
         .def("check_runnable", check_runnable)
         .def("last_memory", last_memory)

@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "clock.h"
+#include "cuda_run.h"
 #include "error.h"
 #include "pool.h"
 #include "streams.h"
@@ -199,7 +200,8 @@ static int64_t call_host(ge_call *call, ge_host_request *request) {
     return 1;
 }
 
-#define SERVICES_WITH(mark) {launch, reserve, output, interrupted, random_bits, ge_run_streams, mark, call_host}
+#define SERVICES_WITH(mark) \
+    {launch, reserve, output, interrupted, random_bits, ge_run_streams, mark, .call_host = call_host}
 static const ge_services SERVICES = SERVICES_WITH(NULL), TRACING_SERVICES = SERVICES_WITH(ge_trace_mark);
 
 /* The arrays for inputs and outputs follow the context in its allocation. */
@@ -236,6 +238,7 @@ ge_context *ge_context_take(ge_model *model, ge_tensor *outputs, const ge_run_op
 }
 
 static void free_context(ge_context *context) {
+    ge_cuda_session_free(context);
     for (int thread = 0; thread < GE_MAX_THREADS; thread++) {
         for (scratch_level *level = context->nested_scratch[thread], *deeper; level; level = deeper) {
             deeper = level->deeper;

@@ -32,6 +32,7 @@ typedef struct {
     ge_buffer scratch;
     struct ge_scratch_level *nested_scratch[GE_MAX_THREADS]; /* by ge_pool_thread_index */
     ge_buffer regions[GE_MAX_REGIONS];
+    struct ge_cuda_session *cuda; /* once it has run a model on a GPU */
 } ge_context;
 
 static inline ge_context *ge_context_of(ge_call *call) {

@@ -15,6 +15,7 @@
 
 #define FORMAT_ND 2
 #define MAX_FEATURE_BYTES 4096
+#define MAX_REPORTS (1 << 24)
 #define MAX_STATE_WORDS (1 << 20) /* a state takes one for each axis and four more */
 
 /* Reads a table of words and strings. After a failure it yields zeros and empty strings, so one check at the end
@@ -161,6 +162,24 @@ static bool read_formats(const ge_file *file, const ge_section *section, ge_desc
     return !table.failed;
 }
 
+static bool read_cuda(const ge_file *file, const ge_section *section, ge_cuda_code *code) {
+    if (!section) return true;
+    reader table = open_table(file, section);
+    code->capability = read_word(&table);
+    code->report_count = read_word(&table);
+    code->kernels = read_array(&table, sizeof *code->kernels, &code->kernel_count);
+    for (int64_t i = 0; i < code->kernel_count; i++) {
+        ge_cuda_kernel *kernel = &code->kernels[i];
+        kernel->name = read_string(&table);
+        kernel->threads = read_word(&table);
+        kernel->shared_bytes = read_word(&table);
+        kernel->parameter_count = read_word(&table);
+        kernel->cubin = read_string(&table);
+        require(&table, (uint64_t)kernel->parameter_count <= GE_MAX_KERNEL_PARAMETERS);
+    }
+    return require(&table, code->capability > 0 && (uint64_t)code->report_count <= MAX_REPORTS);
+}
+
 static bool read_tables(ge_model *model, uint32_t variant) {
     const ge_file *file = &model->file;
     ge_description *description = &model->description;
@@ -190,6 +209,7 @@ static bool read_tables(ge_model *model, uint32_t variant) {
         if (!require(&state, (uint64_t)description->state_words <= MAX_STATE_WORDS)) return false;
     }
     return !signature.failed && !faults.failed && !info.failed &&
+           read_cuda(file, ge_file_find(file, GE_SECTION_CUDA, variant), &model->cuda) &&
            read_gears(file, ge_file_find(file, GE_SECTION_GEARS, variant), description) &&
            read_formats(file, ge_file_find(file, GE_SECTION_FORMATS, variant), description);
 }
@@ -207,6 +227,7 @@ static ge_status load(ge_model *model, const char *label, ge_error *error) {
 
     model->weights = file->data + weights->offset;
     model->description.architecture = chosen.architecture;
+    model->description.cuda_capability = model->cuda.capability;
     model->description.features = chosen.features;
     model->description.weight_bytes = (int64_t)weights->bytes;
     model->description.file = file->data;
@@ -239,6 +260,7 @@ static ge_status make_model(ge_file file, ge_status status, const char *label, i
         return status != GE_OK ? status : ge_fail(error, GE_NO_MEMORY, "out of memory while loading %s", label);
     }
     model->file = file;
+    pthread_mutex_init(&model->cuda.uploading, NULL);
     if (threads == 0) threads = ge_available_cpus();
     model->threads = threads < GE_MAX_THREADS ? threads : GE_MAX_THREADS;
     status = load(model, label, error);
@@ -274,6 +296,7 @@ ge_status ge_model_open(const char *path, int threads, ge_model **opened, ge_err
 void ge_model_close(ge_model *model) {
     if (!model) return;
     ge_contexts_free(model);
+    ge_cuda_code_free(&model->cuda);
     ge_output_cache_release(model->output_cache);
     free_specs(model->description.inputs, model->description.input_count);
     free_specs(model->description.outputs, model->description.output_count);
@@ -288,9 +311,16 @@ const ge_description *ge_model_description(const ge_model *model) { return &mode
 int ge_model_threads(const ge_model *model) { return model->threads; }
 
 ge_status ge_model_check_runnable(const ge_model *model, ge_error *error) {
-    if (model->entry) return GE_OK;
+    int any = -1;
+    if (model->entry) return model->cuda.capability ? ge_model_choose_gpu(model, &any, error) : GE_OK;
     *error = model->refusal;
     return GE_UNSUPPORTED;
+}
+
+ge_status ge_model_choose_gpu(const ge_model *model, int *gpu, ge_error *error) {
+    if (!atomic_load(&model->cuda.uploaded)) return ge_cuda_choose_gpu(&model->cuda, gpu, error);
+    if (*gpu < 0) *gpu = model->cuda.gpu;
+    return GE_OK; /* a run refuses any other */
 }
 
 ge_status ge_model_check_self_contained(const ge_model *model, ge_error *error) {

@@ -1,6 +1,7 @@
 /* A loaded model, as the parts of the runtime see it. */
 #pragma once
 
+#include "cuda_code.h"
 #include "ge_abi.h"
 #include "ge_runtime.h"
 #include "memory.h"
@@ -18,6 +19,7 @@ struct ge_model {
     const uint8_t *weights;
     ge_entry entry;   /* NULL if this machine cannot run the model... */
     ge_error refusal; /* ...for this reason */
+    ge_cuda_code cuda;
     int threads;
     ge_lease_list contexts; /* as many as have ever run at once */
     ge_state state;

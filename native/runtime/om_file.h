@@ -17,6 +17,7 @@ typedef enum {
     GE_SECTION_GEARS = 8,
     GE_SECTION_FORMATS = 9,
     GE_SECTION_HOST = 10,
+    GE_SECTION_CUDA = 11,
 } ge_section_kind;
 
 typedef struct {

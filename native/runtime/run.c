@@ -4,6 +4,7 @@
 
 #include "clock.h"
 #include "context.h"
+#include "cuda_run.h"
 #include "error.h"
 
 static void append_declared_shape(ge_error *error, const ge_tensor_spec *spec) {
@@ -173,7 +174,8 @@ static ge_status run_in_context(ge_model *model, const ge_tensor *inputs, ge_ten
         status = bind_input(context, i, &inputs[i], error);
     for (int64_t i = 0; i < model->description.output_count && status == GE_OK; i++)
         status = bind_output(context, i, error);
-    if (status == GE_OK) status = call_entry(context, error);
+    if (status == GE_OK)
+        status = model->cuda.capability ? ge_cuda_run(context, call_entry, error) : call_entry(context, error);
     hand_over_outputs(context, status == GE_OK);
     if (status == GE_OK) record_memory(model, &context->call);
     ge_lease_return(&context->lease);
@@ -182,14 +184,17 @@ static ge_status run_in_context(ge_model *model, const ge_tensor *inputs, ge_ten
 
 ge_status ge_model_run(ge_model *model, const ge_tensor *inputs, int64_t input_count, ge_tensor *outputs,
                        int64_t output_count, const ge_run_options *options, ge_error *error) {
-    ge_status status = ge_model_check_runnable(model, error);
-    if (status != GE_OK) return status;
+    if (!model->entry) return ge_model_check_runnable(model, error);
+    ge_status status = GE_OK;
     const ge_description *description = &model->description;
     if (input_count != description->input_count || output_count != description->output_count)
         return ge_fail(error, GE_BAD_ARGUMENT,
                        "the model has %" PRId64 " inputs and %" PRId64 " outputs, not %" PRId64 " and %" PRId64,
                        description->input_count, description->output_count, input_count, output_count);
     if (!options) options = &GE_DEFAULT_OPTIONS;
+    if (options->placement && !description->cuda_capability)
+        return ge_fail(error, GE_BAD_ARGUMENT,
+                       "the tensors lie on a GPU, but the model was compiled for a CPU. Compile it for \"cuda\"");
     if (!options->call_host && (status = ge_model_check_self_contained(model, error)) != GE_OK) return status;
     double deadline = ge_deadline(options->timeout_seconds);
     if (!model->state.words) return run_in_context(model, inputs, outputs, options, deadline, error);

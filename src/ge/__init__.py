@@ -127,9 +127,11 @@ def compile(
         constants: inputs that are fixed at compile time.
         precision: None computes in the model's own types. "bf16" rounds the operands of products to bfloat16, and
             sums in float32. "int8-weights" and "int4-weights" store the weights of matrix products in so many bits.
+            On a GPU, "fp16" and "tf32" round the operands likewise.
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64". With a list of them the model holds
             code for each, and loading chooses the best that the machine can run. Extensions for dot products may
             follow a name, as in "x86-64-v4+vnni+bf16+amx", "x86-64-v3+vnni" and "aarch64+dotprod+bf16".
+            "cuda" is this machine's NVIDIA GPU, and "cuda:sm_90" names one.
         streams: the most streams that may run side by side. None lets the scheduler choose.
         reuse_memory: whether tensors that are never alive together share their bytes.
         cache: whether to look for the result on disk, and to keep it there.
@@ -146,7 +148,8 @@ def compile(
 
     _thread_count(threads)
     dumping = os.environ.get("DUMP_GE_GRAPH", "").strip() not in ("", "0")
-    request = Request.of(source, arguments) if cache is True and not dumping else None
+    is_repeatable = cache is True and not dumping and "cuda" not in str(target).lower()  # its key knows no GPU
+    request = Request.of(source, arguments) if is_repeatable else None
     if request and (model := request.recall(threads)):
         return _with_warnings(model) if precision else model
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ge import _extensions
 from gecore.backends.cpu.target import Target, resolve_target
+from gecore.backends.cuda.target import CudaTarget, is_cuda, resolve_cuda_target
 from gecore.compiler import PRECISIONS, SWITCHES
 from gecore.errors import GeError
 from gecore.frontends.input_shapes import InputShapes, as_list, is_integer
@@ -23,7 +24,7 @@ class Options:
     """All that decides what a model compiles to, besides the model and the compiler."""
 
     gears: list[InputShapes]  # just one, without gears
-    targets: tuple[Target, ...]  # best first
+    targets: tuple[Target | CudaTarget, ...]  # best first
     outputs: list[str] | None = None
     constants: dict[str, Array] = field(default_factory=dict)
     precision: str | None = None
@@ -44,9 +45,13 @@ class Options:
         return named | {"constants": constants}
 
 
-def read_targets(target: object) -> tuple[Target, ...]:
+def read_targets(target: object) -> tuple[Target | CudaTarget, ...]:
     """One name, or several in a list or with commas. They come back in the order in which a loader should try them."""
     names = target.strip().strip(",").split(",") if isinstance(target, str) else as_list(target) or [target]
+    if any(isinstance(name, str) and is_cuda(name) for name in names):
+        if len(names) > 1:
+            raise GeError(f"a model for a GPU has one target, not {target!r}: compile a file for each")
+        return (resolve_cuda_target(str(names[0])),)
     targets = dict.fromkeys(map(_read_target, names))
     return tuple(
         sorted(
@@ -59,10 +64,7 @@ def read_targets(target: object) -> tuple[Target, ...]:
 def _read_target(target: object) -> Target:
     if not isinstance(target, str):
         raise GeError(f'target must be a name such as "native" or "x86-64-v3", not {target!r}')
-    target = target.strip()
-    if target.partition(":")[0] == "cuda":
-        raise GeError(f'the target {target!r} is not available yet: this release compiles for CPUs, as in "native"')
-    return resolve_target(target)
+    return resolve_target(target.strip())
 
 
 def read_outputs(outputs: object) -> list[str] | None:

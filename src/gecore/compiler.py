@@ -7,7 +7,10 @@ from functools import partial
 
 from gecore.backends.cpu.backend import build_image, machine
 from gecore.backends.cpu.target import Target
+from gecore.backends.cuda import target as cuda
+from gecore.backends.cuda.backend import build_cuda_image
 from gecore.backends.weights import WeightPool
+from gecore.errors import GeError
 from gecore.ir.graph import Graph
 from gecore.ops.expansion import expand
 from gecore.passes import DebugOptions, optimise
@@ -20,9 +23,9 @@ from gecore.runtime.image import Image
 
 # All that can be switched off by name.
 SWITCHES = NAMES | {"flushing", "fusion", "winograd"}
-# What a user may trade for speed: the operands of products in bfloat16, or their weights in so many bits.
+# What a user may trade for speed: the operands of products in a narrower float, or their weights in so many bits.
 _WEIGHT_BITS = {"int8-weights": 8, "int4-weights": 4}
-PRECISIONS = ("bf16", *_WEIGHT_BITS)
+PRECISIONS = (*cuda.PRECISIONS, *_WEIGHT_BITS)
 
 # Told the stage that is under way, and how many of how many of its parts are done.
 Progress = Callable[[str, int, int], None]
@@ -34,7 +37,7 @@ def no_progress(stage: str, done: int, total: int) -> None:
 
 def compile_graphs(
     gears: Sequence[Graph],
-    target: Target,
+    target: Target | cuda.CudaTarget,
     *,
     precision: str | None = None,
     reuse_memory: bool = True,
@@ -50,19 +53,22 @@ def compile_graphs(
     The images of one file's targets are given the same `weights`.
     """
     debug, planned = debug or DebugOptions(), {}
+    on_gpu = isinstance(target, cuda.CudaTarget)
+    if precision in ("tf32", "fp16") and not on_gpu:
+        raise GeError(f'precision="{precision}" is for the target "cuda": a CPU has "bf16" instead')
     options = PlanOptions(
-        machine(target),
+        machine(target) if isinstance(target, Target) else cuda.MACHINE,
         reuse_memory=reuse_memory,
         streams=streams,
         stream_labels=stream_labels or {},
         state=state or {},
         fusion="fusion" not in debug.disabled,
-        winograd="winograd" not in debug.disabled,
-        bfloat16=precision == "bf16",
+        winograd="winograd" not in debug.disabled and not on_gpu,
+        bfloat16=precision == "bf16" and not on_gpu,
         gear_tiles={} if len(gears) > 1 else None,
         poison=debug.poison,
     )
-    idle = _why_idle(precision, options.machine)
+    idle = None if on_gpu and precision in cuda.PRECISIONS else _why_idle(precision, options.machine)
     for number, graph in enumerate(sorted(gears, key=input_elements, reverse=True)):
         progress("optimising", number, len(gears))
         debug.show("source", graph)
@@ -92,6 +98,8 @@ def compile_graphs(
     }
     progress("writing kernels", 0, 1)
     compiling = partial(progress, "compiling kernels")
+    if isinstance(target, cuda.CudaTarget):
+        return build_cuda_image(plans, target, info, precision, compiling, weights)
     may_flush = "flushing" not in debug.disabled
     return build_image(plans, target, info, compiling, debug.before_kernel, debug.watch, weights, may_flush)
 

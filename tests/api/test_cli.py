@@ -158,7 +158,7 @@ def test_inspect_shows_expressions_and_ranges_for_another_processor(succeed, fai
         ("run dense.om --input-shape z:1", "inputs are 'x'"),
         ("run dense.om --input-shape x:2000000000,2000000000", "no memory for the input 'x'"),
         ("run dense.onnx --input-shape x:1,,3", "at character 5"),
-        ("run dense.onnx --target cuda", "not available yet"),
+        ("run dense.onnx --target cuda:sm_12", "unknown CUDA target"),
         ("run dense.om --input z=x.npy", "no input 'z'"),
         ("run dense.om --input x=absent.npy", "cannot read 'absent.npy'"),
         ("run dense.om --input x=x.npy --input x=x.npy", "given twice"),

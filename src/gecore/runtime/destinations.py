@@ -20,7 +20,7 @@ def prepare_destinations(out: object, specs: Sequence[TensorSpec]) -> list[npt.N
     """An array or None for each output. Shapes, and overlaps of dense arrays, are left for the C runtime to check."""
     if out is None:
         return [None] * len(specs)
-    arrays = [_checked(value, spec) for value, spec in zip(_in_order(out, specs), specs)]
+    arrays = [_checked(value, spec) for value, spec in zip(in_order(out, specs), specs)]
     given = [(spec, array) for spec, array in zip(specs, arrays) if array is not None]
     for spec, array in given:
         if _can_write_directly(array, spec):
@@ -48,7 +48,7 @@ def deliver(output: npt.NDArray[Any], array: npt.NDArray[Any] | None) -> npt.NDA
     return array
 
 
-def _in_order(out: object, specs: Sequence[TensorSpec]) -> Sequence[object]:
+def in_order(out: object, specs: Sequence[TensorSpec]) -> Sequence[object]:
     if isinstance(out, Mapping):
         check_names(out, specs, "output")
         return [out.get(spec.name) for spec in specs]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
 # The values of DLDataTypeCode and DLDeviceType in dlpack.h.
-_TYPE_NAMES = {
+TYPE_NAMES = {
     0: "int{}",
     1: "uint{}",
     2: "float{}",
@@ -76,7 +76,7 @@ def _from_dlpack(value: object, label: str, writable: bool) -> npt.NDArray[Any]:
     bits, code, width = found
     try:
         if bits is not None:
-            return bits.view(_TYPE_NAMES[code].format(width))
+            return bits.view(TYPE_NAMES[code].format(width))
     except (KeyError, TypeError):
         pass
     raise GeError(f"{label} has a type that no model takes: DLPack's code {code}, with {width} bits")
@@ -87,7 +87,7 @@ def _why_not(value: Any) -> str:
         return "the capsule has been used already, or holds no tensor of the CPU"
     try:
         if hasattr(value, "__dlpack_device__") and (device := int(value.__dlpack_device__()[0])) != _CPU:
-            return f"it lies on a device of DLPack's type {device}. Copy it to the CPU"
+            return f"it lies on a device of DLPack's type {device}. Copy it to the CPU, or compile for a GPU"
         value.__dlpack__()
     except Exception as error:  # the exporter's own reason, such as a gradient that it tracks
         return str(error)

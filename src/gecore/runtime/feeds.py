@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 def prepare_feeds(feeds: object, specs: Sequence[TensorSpec]) -> dict[str, npt.NDArray[Any]]:
     """Shapes are left for the C runtime to check."""
+    named = named_feeds(feeds, specs)
+    return {spec.name: dense(named[spec.name], spec) for spec in specs if named.get(spec.name) is not None}
+
+
+def named_feeds(feeds: object, specs: Sequence[TensorSpec]) -> Mapping[str, object]:
+    """The values as they were given, under the names of their inputs, once it is clear that none is missing."""
     named = by_name(feeds, [spec for spec in specs if not spec.optional])
     # To TensorFlow's users, the input "x" is "x:0" too.
     aliases = {f"{spec.name}:0": spec.name for spec in specs if spec.name not in named}
@@ -27,7 +33,7 @@ def prepare_feeds(feeds: object, specs: Sequence[TensorSpec]) -> dict[str, npt.N
     if missing:
         described = "; ".join(f"'{spec.name}', {spec.dtype} of shape {_shape(spec)}" for spec in missing)
         raise GeError(f"missing input{'s' * (len(missing) > 1)}: {described}")
-    return {spec.name: _dense(named[spec.name], spec) for spec in specs if named.get(spec.name) is not None}
+    return named
 
 
 def check_names(given: Iterable[object], specs: Sequence[TensorSpec], role: str) -> None:
@@ -70,7 +76,7 @@ def _shape(spec: TensorSpec) -> str:
     return f"[{', '.join(map(str, spec.shape))}]"
 
 
-def _dense(value: object, spec: TensorSpec) -> npt.NDArray[Any]:
+def dense(value: object, spec: TensorSpec) -> npt.NDArray[Any]:
     array = as_array(value, f"input '{spec.name}'")
     if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
         array = _convert_numbers(value, array, spec)

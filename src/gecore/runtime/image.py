@@ -42,6 +42,26 @@ class Weight:
 
 
 @dataclass(frozen=True)
+class DeviceKernel:
+    """One kernel for a GPU, and what a launch of it needs."""
+
+    name: str
+    cubin: bytes
+    threads: int
+    shared_bytes: int
+    parameter_count: int  # without the two that Triton adds
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """A model's kernels for a GPU, in the order of the numbers by which its entry function launches them."""
+
+    capability: int  # 90 for sm_90
+    kernels: Sequence[DeviceKernel]
+    report_count: int  # of the places where a kernel may find a bad index
+
+
+@dataclass(frozen=True)
 class Image:
     """A compiled model, ready to be written."""
 
@@ -60,5 +80,6 @@ class Image:
     gear_labels: Sequence[Sequence[int]] = ()  # for each gear, its batch size or its height and width; or none
     input_formats: Sequence[int] = ()  # GE's Format number for each input; or none, for ND
     host_calls: Sequence[HostCall] = ()  # in the order of the numbers by which the code asks for them
+    device: DeviceCode | None = None
     # The code for lesser targets, best first. It has this image's inputs, outputs and weights.
     fallbacks: Sequence[Image] = ()

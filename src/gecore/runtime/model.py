@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
     from gecore.runtime.background import Background
+    from gecore.runtime.gpu import GpuRuns
     from gecore.runtime.host import HostCalls
 
     Array: TypeAlias = npt.NDArray[Any]
@@ -63,6 +64,7 @@ class Model:
         self.outputs = [TensorSpec(*fields) for fields in native.outputs]
         self.architecture = native.architecture
         self.features = tuple(filter(None, native.features.split(",")))
+        self.device = "cuda" if native.cuda_capability else "cpu"
         self.threads = native.threads
         self.has_state = native.state_words > 0
         self._backgrounds: dict[int, Background] = {}  # by process, because a child of fork has no threads
@@ -79,13 +81,18 @@ class Model:
 
         return cls(_open_in_memory(partial(write_image, image), "the model", thread_count(threads)), threads)
 
-    def run(self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None) -> list[Array]:
+    def run(
+        self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None, stream: object = None
+    ) -> list[Array]:
         """Runs one inference, and returns arrays that the caller owns.
 
         `feeds` maps names to arrays, or lists them in the order of `inputs`, or is the only input's array.
         `timeout`, in seconds, stops the run after the kernel in progress, as Ctrl-C does.
         `out` gives arrays to write outputs into, in the same three forms; they are then the ones returned. An output
         that is left out, or None, gets a new array. After a failed run their contents are undefined.
+
+        A model for "cuda" takes tensors on its GPU too, by DLPack. With any of those, or with a CUDA `stream`, the run
+        is ordered on the caller's stream, and its outputs stay on the GPU as `GpuArray`s. See docs/cuda.md.
         """
         if timeout is not None:
             timeout = _seconds(timeout)
@@ -93,10 +100,23 @@ class Model:
             self._wait_for_submitted(timeout)
         if self._host is not None:
             self._host.find_functions()
-        outputs = self._native.run(feeds, timeout, out, self._host)
-        return self._convert_and_run(feeds, timeout, out) if outputs is None else outputs
+        outputs = self._native.run(feeds, timeout, out, self._host) if stream is None else None
+        return self._convert_and_run(feeds, timeout, out, stream) if outputs is None else outputs
 
-    def _convert_and_run(self, feeds: Feeds, timeout: float | None, out: Destinations | None) -> list[Array]:
+    @cached_property
+    def _gpu_runs(self) -> GpuRuns:
+        from gecore.runtime.gpu import GpuRuns
+
+        return GpuRuns(len(self.outputs))
+
+    def _convert_and_run(
+        self, feeds: Feeds, timeout: float | None, out: Destinations | None, stream: object
+    ) -> list[Array]:
+        if self.device == "cuda":
+            if (on_gpu := self._gpu_runs.run(self, feeds, out, stream, timeout)) is not None:
+                return on_gpu
+        elif stream is not None:
+            raise GeError('a stream is for a model that was compiled for "cuda", but this one runs on the CPU')
         from gecore.runtime.destinations import deliver, prepare_destinations, stand_in
         from gecore.runtime.feeds import prepare_feeds
 

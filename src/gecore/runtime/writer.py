@@ -13,7 +13,7 @@ import numpy as np
 from gecore.errors import GeError
 from gecore.runtime import _native
 from gecore.runtime.files import HUGE_PAGE
-from gecore.runtime.image import BUNDLE_MAGIC, MAGIC, Image, TensorSpec
+from gecore.runtime.image import BUNDLE_MAGIC, MAGIC, DeviceCode, Image, TensorSpec
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -40,6 +40,7 @@ class _Kind(enum.IntEnum):
     GEARS = 8
     FORMATS = 9
     HOST = 10
+    CUDA = 11
 
 
 def write_image(image: Image, file: BinaryIO) -> None:
@@ -84,8 +85,14 @@ def _own_sections(image: Image) -> dict[_Kind, bytes]:
         **({_Kind.GEARS: _gear_table(image)} if image.gears else {}),
         **({_Kind.FORMATS: _table(*image.input_formats)} if image.input_formats else {}),
         **({_Kind.HOST: _table(", ".join(_host_info(image)["host_operators"]))} if image.host_calls else {}),
+        **({_Kind.CUDA: _device_table(image.device)} if image.device else {}),
         _Kind.CODE: image.code,
     }
+
+
+def _device_table(code: DeviceCode) -> bytes:
+    rows = (_table(k.name, k.threads, k.shared_bytes, k.parameter_count, k.cubin) for k in code.kernels)
+    return b"".join([_table(code.capability, code.report_count, len(code.kernels)), *rows])
 
 
 def _host_info(image: Image) -> dict[str, Any]:
@@ -118,12 +125,12 @@ def _place(sizes: dict[tuple[_Kind, int], int]) -> dict[tuple[_Kind, int], int]:
     return offsets
 
 
-def _table(*fields: int | str) -> bytes:
+def _table(*fields: int | str | bytes) -> bytes:
     """A number is one word. A string is its length, its bytes, and at least one zero to fill the last word."""
     table = bytearray()
     for field in fields:
-        if isinstance(field, str):
-            text = field.replace("\0", "\\0").encode(errors="backslashreplace")
+        if isinstance(field, str | bytes):
+            text = field if isinstance(field, bytes) else field.replace("\0", "\\0").encode(errors="backslashreplace")
             table += struct.pack("<q", len(text)) + text + bytes(_WORD - len(text) % _WORD)
         else:
             table += struct.pack("<q", field)

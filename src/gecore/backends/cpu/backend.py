@@ -9,6 +9,7 @@ from gecore.backends.cpu import toolchain
 from gecore.backends.cpu.entry import state_words, write_entry
 from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES
 from gecore.backends.cpu.language.dots import tile_dot, vector_dot
+from gecore.backends.cpu.language.vector import Function
 from gecore.backends.cpu.library import Library
 from gecore.backends.cpu.target import Target
 from gecore.backends.signature import gear_sizes, signature
@@ -52,6 +53,18 @@ def build_image(
     entry = write_entry(plans, library)
     if watch:
         watch("code", library)
+    return link_image(plans, library, entry, info, progress)
+
+
+def link_image(
+    plans: Sequence[Plan],
+    library: Library,
+    entry: Function,
+    info: dict[str, Any],
+    progress: Callable[[int, int], None] | None = None,
+) -> Image:
+    """Compile an entry function and all that it refers to."""
+    target = library.target
     block = toolchain.build({name: code for code, name in library.names.items()} | {"entry": entry}, target, progress)
     inputs, outputs = signature(plans)
     return Image(

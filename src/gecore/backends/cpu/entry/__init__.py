@@ -45,7 +45,7 @@ def _write_plan(host: Host, plan: Plan) -> None:
     for state in states:
         state.make_room()
     write_steps(host, plan.steps)
-    host.stop_on_fault()
+    host.finish()
     for state in states:
         state.check_successor()
     for state in states:

@@ -52,6 +52,11 @@ class Service(enum.IntEnum):
     RUN_STREAMS = 5
     MARK = 6
     CALL_HOST = 7
+    ENQUEUE = 8
+    FETCH = 9
+    COPY = 10
+    SCRATCH = 11
+    REPORT = 12
 
 
 def literal_text(text: str) -> str:
@@ -96,6 +101,10 @@ class Host(abc.ABC):
     @abc.abstractmethod
     def clear(self, to: Ptr, size: Val) -> None:
         """Set bytes of a tensor to zero."""
+
+    def finish(self) -> None:
+        """After the last step: return unless all have succeeded."""
+        self.stop_on_fault()
 
     def segment(self, e: Emitter) -> Host:
         """The host of another function of the same model."""

@@ -49,14 +49,15 @@ def compound(e: Emitter, atom: Compound, a: Val, b: Val) -> Val:
     return quotient if atom.op == "//" else a - quotient * b
 
 
-def _in_loop(atom: Atom) -> bool:
+def in_loop(atom: Atom) -> bool:
+    """Whether a loop changes it."""
     return any(symbol.extent is not None for symbol in atom.symbols)
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _split_offset(offset: Dim) -> tuple[Dim, Dim]:
+def split_offset(offset: Dim) -> tuple[Dim, Dim]:
     """The part of an offset that no loop changes, and the rest."""
-    fixed = symbolic.from_terms({m: f for m, f in symbolic.terms_of(offset).items() if not any(map(_in_loop, m))})
+    fixed = symbolic.from_terms({m: f for m, f in symbolic.terms_of(offset).items() if not any(map(in_loop, m))})
     return fixed, offset - fixed
 
 
@@ -179,11 +180,11 @@ class Scope:
 
     def index(self, dim: Dim, spread: bool = False) -> Val:
         """An integer expression at the first lane or, with `spread`, at every lane."""
-        fixed, varying = _split_offset(dim)
+        fixed, varying = split_offset(dim)
         result = self.frame.e.index(0)
         for monomial, factor in symbolic.ordered_terms(varying):
-            term = self.frame.number(symbolic.from_terms({tuple(a for a in monomial if not _in_loop(a)): factor}))
-            for atom in filter(_in_loop, monomial):
+            term = self.frame.number(symbolic.from_terms({tuple(a for a in monomial if not in_loop(a)): factor}))
+            for atom in filter(in_loop, monomial):
                 term = term * self._atom(atom, spread)
             result = result + term
         return result + self.frame.number(fixed)
@@ -197,7 +198,7 @@ class Scope:
 
     def address(self, load: Load) -> Ptr:
         """Where the first lane of a load is."""
-        fixed, varying = _split_offset(load.dims[0])
+        fixed, varying = split_offset(load.dims[0])
         return self.frame.pointer(Address(load.buffer, fixed)).at(self.index(varying), load.dtype)
 
     def _stride(self, load: Load) -> Dim | None:
@@ -207,7 +208,7 @@ class Scope:
 
     def _scattered(self, load: Load) -> tuple[Ptr, Val, Val | None]:
         """The base, the offsets and the mask of a load whose lanes lie anywhere."""
-        fixed, varying = _split_offset(load.dims[0])
+        fixed, varying = split_offset(load.dims[0])
         return self.frame.pointer(Address(load.buffer, fixed)), self.index(varying, spread=True), self.mask
 
     @property

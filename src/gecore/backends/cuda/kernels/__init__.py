@@ -1,0 +1,1 @@
+"""The Triton source of each kind of kernel. Nothing here imports Triton."""
