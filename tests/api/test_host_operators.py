@@ -157,3 +157,9 @@ def test_the_command_runs_a_model_of_strings(tmp_path):
     np.savez(tmp_path / "in.npz", x=["a", "é"])
     main(["run", str(tmp_path / "model.onnx"), "--inputs", str(tmp_path / "in.npz"), "-o", str(tmp_path / "out.npz")])
     assert np.load(tmp_path / "out.npz")["y"].tolist() == ["aa", "éé"]
+
+
+def test_an_attribute_whose_name_is_not_utf_8():
+    data = proto_of(CLASSIFIER).SerializeToString().replace(b"delimiter", b"delimite\xff")
+    with pytest.raises(ge.GeError, match="has no attribute"):
+        ge.compile(data, cache=False)

@@ -99,7 +99,7 @@ def _rewrite_tensor(tensor: TensorProto) -> None:
 
 
 def _rewrite_attributes(node: NodeProto) -> None:
-    gives_strings = any(x.name.startswith("values_") and _holds_strings(x) for x in node.attribute)
+    gives_strings = any(x.name in ("values_strings", "values_tensor") and _holds_strings(x) for x in node.attribute)
     if gives_strings and not any(x.name in ("default_string", "default_tensor") for x in node.attribute):
         node.attribute.append(helper.make_attribute("default_string", "_Unused"))
     # Of its two defaults, a LabelEncoder uses the one of its values' type.
