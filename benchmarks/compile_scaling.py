@@ -98,8 +98,35 @@ def distinct(g: Builder, nodes: int) -> list[str]:
     return [x]
 
 
+def views(g: Builder, nodes: int) -> list[str]:
+    """Nodes that rewrites remove, with shapes computed in the graph as exporters write them."""
+    x = "x"
+    for _ in g.until(nodes):
+        flat = g.add("Reshape", g.add("Identity", x), g.constant(np.int64([-1])))
+        back = g.add("Transpose", g.add("Transpose", g.add("Reshape", flat, g.add("Shape", x))))
+        x = g.add("Neg", g.add("Cast", back, to=onnx.TensorProto.FLOAT))
+    return [x]
+
+
+def repeats(g: Builder, nodes: int) -> list[str]:
+    """One subexpression and one weight, with thousands of readers."""
+    x, w = "x", g.weight(WIDTH, WIDTH)
+    for _ in g.until(nodes):
+        x = g.add("Tanh", g.add("Add", g.add("MatMul", x, w), g.add("Relu", "x")))
+    return [x]
+
+
+def slices(g: Builder, nodes: int) -> list[str]:
+    """A wide concatenation that is cut apart again, as a recommender's features are."""
+    parts = [g.add("Sin", g.add("Mul", "x", g.weight(WIDTH))) for _ in g.until(nodes * 2 // 5)]
+    whole, axes = g.add("Softmax", g.add("Concat", *parts, axis=1)), g.constant(np.int64([1]))
+    bounds = [g.constant(np.int64([place * WIDTH])) for place in range(len(parts) + 1)]
+    pieces = (g.add("Slice", whole, start, end, axes) for start, end in itertools.pairwise(bounds))
+    return [g.add("Concat", *(g.add("Relu", g.add("MatMul", x, g.weight(WIDTH, 1))) for x in pieces), axis=1)]
+
+
 SHAPES: dict[str, Callable[[Builder, int], list[str]]] = {
-    shape.__name__: shape for shape in (chain, layers, fan, fan_sum, outputs, skips, distinct)
+    shape.__name__: shape for shape in (chain, layers, fan, fan_sum, outputs, skips, distinct, views, repeats, slices)
 }
 
 
