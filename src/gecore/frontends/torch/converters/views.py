@@ -40,14 +40,14 @@ from gecore.ops.arrays import (
 )
 from gecore.ops.declaration import require
 from gecore.ops.known import tensor_of
-from gecore.ops.shapes import Tile
+from gecore.ops.shapes import Reshape, Tile, Transpose
 from gecore.ops.slicing import ConcatD, Pack, pad, source_place, split
 
 
 @aten("view.default _unsafe_view reshape")
 def _view(x: Value, shape: Sequence[Dim]) -> Value:
     others = product(size for size in shape if size != -1)
-    return reshape(x, [x.type.size // others if size == -1 else size for size in shape])
+    return Reshape(x, tensor_of([x.type.size // others if size == -1 else size for size in shape]), allowzero=1)
 
 
 @aten("view.dtype")
@@ -57,13 +57,13 @@ def _view_as_type(x: Value, *_: object, dtype: DType) -> Value:
 
 @aten("permute")
 def _permute(x: Value, dims: Sequence[int]) -> Value:
-    return transpose(x, axes_of(dims, x.rank))
+    return Transpose(x, tensor_of(axes_of(dims, x.rank)))
 
 
 @aten("transpose.int t")
 def _transpose(x: Value, first: int = 0, second: int = -1) -> Value:
     swap = {axis_in(x, first): axis_in(x, second), axis_in(x, second): axis_in(x, first)}
-    return transpose(x, (swap.get(axis, axis) for axis in range(x.rank)))
+    return _permute(x, [swap.get(axis, axis) for axis in range(x.rank)])
 
 
 @aten("expand")
