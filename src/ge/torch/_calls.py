@@ -22,7 +22,7 @@ from gecore.runtime.model import Model
 
 # All of memory as one buffer, from address 1 since NumPy takes 0 for none. An array made from it does not keep its
 # tensor alive. `Tensor.numpy` would, and it would forbid resizing that tensor for good.
-_MEMORY = (ctypes.c_char * (sys.maxsize - 1)).from_address(1)
+_MEMORY: Any = (ctypes.c_char * (sys.maxsize - 1)).from_address(1)
 _address_of = torch.Tensor.data_ptr
 
 

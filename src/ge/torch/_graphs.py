@@ -19,6 +19,7 @@ from ge.torch._calls import SegmentCall
 from ge.torch._collector import no_full_collections
 from ge.torch._files import dump
 from ge.torch._gears import Gears
+from ge.torch._gpu import GpuSegmentCall, gpu_among, plain_attention, target_of
 from ge.torch._settings import REPORTED, Settings
 from gecore.errors import GeError
 from gecore.frontends.torch.partition import (
@@ -94,6 +95,7 @@ class CompiledGraph:
         self._pick_parameters, self._geared = _picker(self._parameters), gears.axes_among(self._inputs)
         self._variants: dict[tuple[int, ...], _Variant] = {}
         self._lock = threading.Lock()
+        plain_attention(module.graph)
         detach_draws(module.graph)
         rebase_strided_views(module.graph)
 
@@ -143,7 +145,7 @@ class CompiledGraph:
         for step in steps:
             if isinstance(step, Segment):
                 source = sources[id(step)]
-                call = SegmentCall(self._model(source), source, self._resident)
+                call = self._call(source, gpu_among([*step.inputs, *step.nodes]))
                 results = graph.call_function(call.run, tuple(values[node] for node in call.arguments))
                 for place, node in enumerate(source.outputs):
                     values[node] = graph.call_function(operator.getitem, (results, place))
@@ -156,9 +158,13 @@ class CompiledGraph:
                 graph.erase_node(node)
         return fx.GraphModule(self._module, graph).forward  # type: ignore[no-any-return]
 
-    def _model(self, source: SegmentSource) -> ge.Model:
-        threads = min(torch.get_num_threads(), available_cpus())
-        return ge.compile(source, **{"threads": threads, **self._settings.compile_options})
+    def _call(self, source: SegmentSource, gpu: torch.device | None) -> SegmentCall | GpuSegmentCall:
+        usual = {
+            "threads": min(torch.get_num_threads(), available_cpus()),
+            "target": target_of(gpu) if gpu else "native",
+        }
+        model = ge.compile(source, **{**usual, **self._settings.compile_options})
+        return GpuSegmentCall(model, source, gpu) if gpu else SegmentCall(model, source, self._resident)
 
     def _report(self, reasons: Mapping[fx.Node, str]) -> None:
         if reasons and self._settings.strict:

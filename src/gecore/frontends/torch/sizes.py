@@ -25,7 +25,7 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = {
     "Mul": lambda *factors: symbolic.product(factors),
     "Max": lambda *sizes: functools.reduce(symbolic.maximum, sizes),
     "Min": lambda *sizes: functools.reduce(symbolic.minimum, sizes),
-    "Identity": lambda size: size,
+    "Identity": lambda *sizes: sizes[0],
 }
 _DIVISIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "FloorDiv": operator.floordiv,

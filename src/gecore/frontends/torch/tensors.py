@@ -55,18 +55,18 @@ def type_of(meta: Any) -> DType:
 
 
 def check_tensor(tensor: torch.Tensor) -> None:
-    """Refuse a tensor that is no plain array in the CPU's memory."""
+    """Refuse a tensor that is no plain array in the memory of the CPU or a GPU."""
     element_type(tensor.dtype)
-    if tensor.device.type != "cpu":
-        raise GeError(f"a tensor is on the device '{tensor.device}', not on the CPU")
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise GeError(f"a tensor is on the device '{tensor.device}', not on the CPU or a CUDA GPU")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise GeError("sparse and nested tensors are not supported")
 
 
 def as_array(tensor: torch.Tensor) -> Array:
-    """A view of a tensor's memory. Unlike `Tensor.numpy`, it leaves the tensor resizable."""
+    """A view of a tensor's memory, or a copy from a GPU. Unlike `Tensor.numpy`, it leaves the tensor resizable."""
     check_tensor(tensor)
-    tensor = tensor.detach().resolve_conj().resolve_neg()
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
     dtype = element_type(tensor.dtype)

@@ -113,12 +113,12 @@ def _multi_head_attention(
 @aten("_transformer_encoder_layer_fwd")
 def _encoder_layer(x: Value, width: int, heads: int, *rest: Any) -> Value:
     """What `nn.TransformerEncoderLayer` calls in inference."""
-    projections, (use_gelu, norm_first, epsilon), norms, dense, (mask, mask_type) = (
-        rest[:4], rest[4:7], rest[7:11], rest[11:15], rest[15:]
-    )  # fmt: skip
+    in_weight, in_bias, out_weight, out_bias, use_gelu, norm_first, epsilon = rest[:7]
+    norms, dense, (mask, mask_type) = rest[7:11], rest[11:15], rest[15:]
 
     def attention(x: Value) -> Value:
-        return _multi_head_attention(x, x, x, width, heads, *(*projections, mask, False, False, mask_type))[0]
+        projections = in_weight, in_bias, out_weight, out_bias
+        return _multi_head_attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
 
     def feed_forward(x: Value) -> Value:
         hidden = _linear(x, *dense[:2])

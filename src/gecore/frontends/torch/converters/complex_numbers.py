@@ -9,7 +9,7 @@ from typing import Any
 from gecore.errors import GeError
 from gecore.frontends.torch.converters.elementwise import angle_of, hypotenuse
 from gecore.frontends.torch.converters.operands import Scalar, as_tensor
-from gecore.frontends.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, converts
+from gecore.frontends.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, F, converts
 from gecore.frontends.torch.tensors import Complex
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Value
@@ -37,7 +37,7 @@ _LINEAR = {
 }
 
 
-def _on_complex(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _on_complex(names: str) -> Callable[[F], F]:
     return converts(" ".join(f"aten.{name}" for name in names.split()), COMPLEX_CONVERTERS)
 
 

@@ -35,14 +35,17 @@ def _randn(shape: Sequence[Dim], *, dtype: DType) -> Value:
 
 aten("rand_like")(lambda x, *, dtype: _rand(x.shape, dtype=dtype))
 aten("randn_like")(lambda x, *, dtype: _randn(x.shape, dtype=dtype))
-aten("randint_like.default randint_like.low_dtype")(lambda x, *bounds: _randint(*bounds, x.shape))
 
 
 @aten("randint.default randint.low")
 def _randint(*bounds_and_shape: Any) -> Value:
-    low, high, shape = (0, *bounds_and_shape)[-3:]
+    *bounds, shape = bounds_and_shape
+    low, high = (0, *bounds)[-2:]
     fine = _unit(shape, DType.F64) + _unit(shape, DType.F64) * 2.0**-24  # each has 24 random bits
     return cast(fine * as_tensor(high - low, DType.F64), DType.I64) + low
+
+
+aten("randint_like.default randint_like.low_dtype")(lambda x, *bounds: _randint(*bounds, x.shape))
 
 
 @aten("randperm.default")
