@@ -275,7 +275,7 @@ def test_bad_options(options, message):
 
 def test_a_filter_that_is_an_argument_fixes_only_its_window():
     def function(x, w, stride):
-        return F.max_pool1d(F.conv1d(x, w, None, stride, x.shape[2] % 3), stride)
+        return F.max_pool2d(F.conv1d(x, w, None, stride, x.shape[2] % 3), stride)
 
     fast, before = compiled(function, dynamic=True), graphs_traced()
     for batch, length, window in ((9, 22, 3), (6, 31, 3), (9, 22, 5)):
