@@ -26,6 +26,19 @@ conformance-figures: $(VENV)/installed-test ## Count the node tests that we and 
 test-random: $(VENV)/installed-test ## Run 20 times as many random graphs as `make test` does
 	@GE_RANDOM_SCALE=20 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/compiled $(ARGS)
 
+test-cuda-random: $(VENV)/installed-test ## Run 500 random graphs for a GPU in Triton's interpreter; CUBINS=1 compiles them too
+	@GE_CUDA_GRAPH_COUNT=500 GE_TEST_CUBINS=$(CUBINS) $(BIN)/python -m pytest -q -n auto --maxprocesses 8 tests/cuda/test_random_graphs.py $(ARGS)
+
+test-cubins: $(VENV)/installed-bench $(VENV)/installed-cuda ## Compile each workload to sm_90 cubins, without a GPU; WORKLOADS picks some
+	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
+	$(BIN)/python benchmarks/compile_for_gpu.py $(MODELS) $(WORKLOADS) $(ARGS)
+
+test-gpu: ## Run the CUDA tests on this machine's GPU, with PYTHON's own packages and no network; ARGS go to pytest
+	@GE_TEST_GPU=1 GE_CUDA_GRAPH_COUNT=$(or $(COUNT),100) tools/on_gpu.sh $(PYTHON) -m pytest -q -rs -n auto --maxprocesses 8 tests/cuda $(ARGS)
+
+bench-gpu: ## Race PyTorch on this machine's GPU, likewise; ARGS go to race_gpu.py
+	@tools/on_gpu.sh $(PYTHON) benchmarks/race_gpu.py $(ARGS)
+
 test-avx512: $(VENV)/installed-test ## Run AVX-512, VNNI and AMX code in an emulator, built from the Bochs 3.0 in BOCHS_SOURCE
 	tools/build_bochs.sh "$(or $(BOCHS_SOURCE),$(error set BOCHS_SOURCE to a folder with the source of Bochs 3.0))"
 	BOCHS="$(abspath $(BOCHS_SOURCE))/bochs" $(BIN)/python -m pytest -q tests/compiled/test_other_targets.py -k bochs

@@ -8,23 +8,62 @@
 #include <unistd.h>
 
 #include "ge_abi.h"
+#include "gpu.h"
 #include "streams.h"
 
+static void free_memory(void *data, entry_kind kind, int gpu) {
+    if (gpu == NO_GPU)
+        free(data);
+    else
+        ON_GPU(gpu, error, (ge_gpu_free(data, kind == HOST_MEMORY), GE_OK));
+}
+
 void *acl_allocate(size_t bytes, entry_kind kind) {
-    entry *block = malloc(sizeof *block);
     void *data = NULL;
-    if (block && bytes <= PTRDIFF_MAX && posix_memalign(&data, GE_ALIGNMENT, bytes) == 0 &&
-        acl_enter(block, data, bytes, kind))
+    int gpu;
+    if (acl_chosen_gpu(&gpu) != ACL_SUCCESS) return NULL;
+    if (gpu != NO_GPU && ON_GPU(gpu, error, ge_gpu_allocate(&data, bytes, kind == HOST_MEMORY, "acl", &error)))
+        return NULL;
+    entry *block = malloc(sizeof *block);
+    if (block && (data || (bytes <= PTRDIFF_MAX && posix_memalign(&data, GE_ALIGNMENT, bytes) == 0)) &&
+        acl_enter(block, data, bytes, kind)) {
+        block->gpu = gpu;
         return data;
-    free(data);
+    }
+    free_memory(data, kind, gpu);
     free(block);
     acl_fail(ACL_ERROR_RT_MEMORY_ALLOCATION, "cannot allocate %zu bytes", bytes);
     return NULL;
 }
 
 void acl_deallocate(void *data) {
-    acl_free_handle(acl_overlapping(data, 1));
-    free(data);
+    entry *block = acl_overlapping(data, 1), was = *block;
+    acl_free_handle(block);
+    free_memory(data, was.kind, was.gpu);
+}
+
+int acl_gpu_of(const void *data) {
+    const entry *block = acl_overlapping(data, 1);
+    return block && block->kind == DEVICE_MEMORY ? block->gpu : NO_GPU;
+}
+
+static int gpu_of_either(const void *one, const void *other) {
+    return acl_gpu_of(one) != NO_GPU ? acl_gpu_of(one) : acl_gpu_of(other);
+}
+
+static ge_status move_on_gpu(void *to, const void *from, int byte, size_t bytes, CUstream queue, ge_error *error) {
+    ge_status status = ge_gpu_copy(to, from, byte, bytes, queue, error);
+    return status == GE_OK ? ge_gpu_wait(queue, error) : status;
+}
+
+aclError acl_move(void *to, const void *from, int byte, size_t bytes, int gpu) {
+    if (bytes == 0) return ACL_SUCCESS;
+    if (gpu != NO_GPU) return ON_GPU(gpu, error, move_on_gpu(to, from, byte, bytes, acl_cuda_stream(gpu), &error));
+    if (from)
+        memmove(to, from, bytes);
+    else
+        memset(to, byte, bytes);
+    return ACL_SUCCESS;
 }
 
 static bool is_memory(const entry *found) {
@@ -54,6 +93,8 @@ static aclError check_host(const void *data, size_t bytes, const char *role) {
 
 aclError geCheckHostMemory(const void *data, size_t size) {
     LOCKED;
+    if (size && acl_gpu_of(data) != NO_GPU)
+        return acl_fail(ACL_ERROR_INVALID_PARAM, "the data, at %p, lies on the GPU: copy it to the host first", data);
     return check_host(data, size, "the data");
 }
 
@@ -90,6 +131,12 @@ aclError aclrtFreeHost(void *hostPtr) { return release(hostPtr, HOST_MEMORY); }
 aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t *freeBytes, size_t *totalBytes) {
     (void)attr; /* there is one kind of memory */
     if (!freeBytes || !totalBytes) return acl_fail_null("the place for a size");
+    int gpu;
+    aclError status = acl_chosen_gpu(&gpu);
+    if (status != ACL_SUCCESS) return status;
+    if (gpu != NO_GPU)
+        return ON_GPU(gpu, error,
+                      ge_cuda_check(ge_cuda.cuMemGetInfo_v2(freeBytes, totalBytes), "count memory", &error));
     size_t page = (size_t)sysconf(_SC_PAGESIZE), kibibytes;
     *totalBytes = (size_t)sysconf(_SC_PHYS_PAGES) * page;
     *freeBytes = (size_t)sysconf(_SC_AVPHYS_PAGES) * page;
@@ -121,9 +168,9 @@ static aclError check_copy(void *dst, size_t destMax, const void *src, size_t co
 aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count, aclrtMemcpyKind kind) {
     acl_lock();
     aclError status = check_copy(dst, destMax, src, count, kind);
+    int gpu = gpu_of_either(dst, src);
     acl_unlock();
-    if (status == ACL_SUCCESS && count) memmove(dst, src, count);
-    return status;
+    return status == ACL_SUCCESS ? acl_move(dst, src, 0, count, gpu) : status;
 }
 
 typedef struct {
@@ -131,13 +178,14 @@ typedef struct {
     void *dst;
     const void *src;
     size_t count;
+    int gpu;
 } copy;
 
 static aclError run_copy(task *work) {
     const copy *job = (copy *)work;
-    if (job->count) memmove(job->dst, job->src, job->count);
+    aclError status = acl_move(job->dst, job->src, 0, job->count, job->gpu);
     free(work);
-    return ACL_SUCCESS;
+    return status;
 }
 
 aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t count, aclrtMemcpyKind kind,
@@ -147,14 +195,16 @@ aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t cou
     if (status != ACL_SUCCESS) return status;
     copy *job = malloc(sizeof *job);
     if (!job) return acl_fail_no_memory();
-    *job = (copy){{.run = run_copy}, dst, src, count};
+    *job = (copy){{.run = run_copy}, dst, src, count, gpu_of_either(dst, src)};
     if ((status = acl_enqueue(stream, &job->task)) != ACL_SUCCESS) free(job);
     return status;
 }
 
 aclError aclrtMemset(void *devPtr, size_t maxCount, int32_t value, size_t count) {
     aclError status = check_fits(count, maxCount);
-    if (status == ACL_SUCCESS) status = geCheckHostMemory(devPtr, count);
-    if (status == ACL_SUCCESS && count) memset(devPtr, value, count);
-    return status;
+    acl_lock();
+    if (status == ACL_SUCCESS) status = check_host(devPtr, count, "the data");
+    int gpu = acl_gpu_of(devPtr);
+    acl_unlock();
+    return status == ACL_SUCCESS ? acl_move(devPtr, NULL, value, count, gpu) : status;
 }

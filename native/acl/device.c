@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cpu_features.h"
+#include "gpu.h"
 #include "registry.h"
 #include "streams.h"
 
@@ -37,8 +38,11 @@ static aclError check_device(int32_t id) {
 }
 
 aclError aclrtSetDevice(int32_t deviceId) {
-    if (deviceId == 0) current_context = NULL;
-    return check_device(deviceId);
+    int gpu;
+    aclError status = deviceId == 0 ? acl_chosen_gpu(&gpu) : check_device(deviceId);
+    if (deviceId != 0 || status != ACL_SUCCESS) return status;
+    current_context = NULL;
+    return gpu == NO_GPU ? ACL_SUCCESS : ON_GPU(gpu, error, GE_OK);
 }
 
 aclError aclrtResetDevice(int32_t deviceId) {

@@ -8,6 +8,7 @@
 #include "allocations.h"
 #include "datasets.h"
 #include "error.h"
+#include "gpu.h"
 #include "models.h"
 #include "streams.h"
 
@@ -17,6 +18,8 @@ typedef struct {
     aclmdlDataset *results;
     uint64_t results_serial;
     ge_tensor *outputs;
+    int gpu;             /* on which any of the buffers lies, or NO_GPU */
+    bool *on_gpu;        /* for each input and each output; it follows `tensors` */
     ge_tensor tensors[]; /* the inputs, then the outputs, and then the outputs as they were before the run */
 } job;
 
@@ -118,6 +121,8 @@ static aclError bind(job *run, const aclmdlDataset *input, bool may_allocate) {
             status = bind_input(run, &owner->inputs.ports[i], &input->slots[i], gear);
     for (size_t i = 0; i < owner->outputs.count && status == ACL_SUCCESS; i++)
         status = bind_output(run, &owner->outputs.ports[i], &run->results->slots[i], gear, may_allocate);
+    for (int64_t i = 0; i < about->input_count + about->output_count; i++)
+        if ((run->on_gpu[i] = acl_gpu_of(run->tensors[i].data) != NO_GPU)) run->gpu = acl_gpu_of(run->tensors[i].data);
     return status;
 }
 
@@ -127,7 +132,12 @@ static aclError deliver(const port *output, const ge_tensor *tensor, bool alloca
         size_t bytes = (size_t)tensor->capacity;
         void *data = acl_allocate(bytes ? bytes : 1, DEVICE_MEMORY);
         if (!data) return ACL_ERROR_RT_MEMORY_ALLOCATION;
-        slot->buffer->data = memcpy(data, tensor->data, bytes);
+        aclError status = acl_move(data, tensor->data, 0, bytes, acl_gpu_of(data));
+        if (status != ACL_SUCCESS) {
+            acl_deallocate(data);
+            return status;
+        }
+        slot->buffer->data = data;
         slot->buffer->bytes = bytes;
     }
     return acl_describe_slot(slot, (aclDataType)tensor->dtype, output->format, tensor->shape, tensor->rank);
@@ -144,8 +154,11 @@ static aclError run_job(task *work) {
     ge_tensor *given = run->outputs + about->output_count;
     memcpy(given, run->outputs, (size_t)about->output_count * sizeof *given);
     ge_error error;
+    ge_placement placement = {.gpu = run->gpu, .waits = true, .on_gpu = run->on_gpu};
+    if (run->gpu != NO_GPU) ON_GPU(run->gpu, ignored, (placement.stream = acl_cuda_stream(run->gpu), GE_OK));
+    ge_run_options options = {.placement = run->gpu == NO_GPU ? NULL : &placement};
     ge_status result = ge_model_run(run->model->engine, run->tensors, about->input_count, run->outputs,
-                                    about->output_count, NULL, &error);
+                                    about->output_count, &options, &error);
     aclError status = result == GE_OK ? ACL_SUCCESS : acl_fail(code_of(result), "%s", error.message);
     LOCKED;
     for (size_t i = 0; i < run->model->outputs.count && result == GE_OK; i++) {
@@ -168,9 +181,16 @@ static aclError prepare(uint32_t id, const aclmdlDataset *input, aclmdlDataset *
     if (status == ACL_SUCCESS) status = check_count(output, &owner->outputs, "output");
     if (status != ACL_SUCCESS) return status;
     const ge_description *about = owner->description;
-    *run = calloc(1, sizeof(job) + (size_t)(about->input_count + 2 * about->output_count) * sizeof(ge_tensor));
+    size_t tensors = (size_t)(about->input_count + 2 * about->output_count);
+    *run = calloc(1, sizeof(job) + tensors * (sizeof(ge_tensor) + sizeof(bool)));
     if (!*run) return acl_fail_no_memory();
-    **run = (job){{.run = run_job}, owner, output, output->entry.serial, (*run)->tensors + about->input_count};
+    **run = (job){{.run = run_job},
+                  owner,
+                  output,
+                  output->entry.serial,
+                  (*run)->tensors + about->input_count,
+                  NO_GPU,
+                  (bool *)((*run)->tensors + tensors)};
     if ((status = bind(*run, input, may_allocate)) == ACL_SUCCESS)
         acl_hold(owner);
     else

@@ -42,7 +42,7 @@ static int compare(const void *first, const void *second) {
 }
 
 bool acl_enter(entry *added, const void *start, size_t bytes, entry_kind kind) {
-    *added = (entry){(uintptr_t)start, bytes, kind, ++last_serial};
+    *added = (entry){(uintptr_t)start, bytes, kind, .serial = ++last_serial};
     return tsearch(added, &entries, compare) != NULL;
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     size_t bytes;
     entry_kind kind;
     uint64_t serial; /* tells an object from a later one at the same address */
+    int gpu;         /* for memory: the GPU whose driver has allocated it, or NO_GPU */
 } entry;
 
 void acl_lock(void);

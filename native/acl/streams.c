@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "ge_runtime.h"
+#include "gpu.h"
 #include "registry.h"
 
 typedef struct stream {
@@ -16,15 +17,28 @@ typedef struct stream {
     uint64_t running;   /* the number of the task in progress; 0 while the stream has no thread */
     aclError failure;
     ge_error reason;
+    CUstream cuda; /* made when its work first needs the GPU... */
+    int gpu;       /* ...of this number */
 } stream;
 
 static stream default_stream; /* also heads the list of all streams */
 static uint64_t last_task;
+static _Thread_local stream *served;
+
+void *acl_cuda_stream(int gpu) {
+    if (!served) return NULL;
+    CUstream made;
+    if (!served->cuda && ge_cuda.cuStreamCreate(&made, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+        served->cuda = made;
+        served->gpu = gpu;
+    }
+    return served->gpu == gpu ? served->cuda : NULL;
+}
 
 static stream *find_stream(aclrtStream handle) { return handle ? acl_resolve(handle, STREAM) : &default_stream; }
 
 static void *work(void *argument) {
-    stream *self = argument;
+    stream *self = served = argument;
     LOCKED;
     for (task *next; (next = self->first);) {
         self->first = next->next;
@@ -104,6 +118,7 @@ aclError aclrtDestroyStream(aclrtStream handle) {
     if (!queue) return ACL_ERROR_INVALID_PARAM;
     while (before->next != queue) before = before->next;
     before->next = queue->next;
+    if (queue->cuda) ON_GPU(queue->gpu, error, (ge_cuda.cuStreamDestroy_v2(queue->cuda), GE_OK));
     acl_free_handle(queue);
     return ACL_SUCCESS;
 }

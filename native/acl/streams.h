@@ -14,3 +14,5 @@ typedef struct task {
 aclError acl_enqueue(aclrtStream, task *);
 /* Waits for all that is queued now, on any stream. The lock is released meanwhile, so look handles up afterwards. */
 void acl_await_queued_work(void);
+/* The CUDA stream of the stream whose work this thread does, or else NULL, the default one. The GPU must be entered. */
+void *acl_cuda_stream(int gpu);

@@ -59,7 +59,10 @@ static ge_status upload(ge_cuda_code *code, const void *weights, size_t weight_b
     if (status == GE_OK) status = ge_gpu_allocate(&code->weights, weight_bytes, false, "the weights", error);
     if (status == GE_OK) status = ge_gpu_copy(code->weights, weights, 0, weight_bytes, NULL, error);
     if (status == GE_OK) status = ge_gpu_wait(NULL, error);
-    if (status != GE_OK) unload(code);
+    if (status != GE_OK) {
+        ge_cuda.cuCtxSynchronize(); /* the copy may be under way */
+        unload(code);
+    }
     ge_gpu_leave();
     const char *graphs = getenv("GE_CUDA_GRAPHS");
     code->uses_graphs = !graphs || strcmp(graphs, "0") != 0;

@@ -88,7 +88,8 @@ ge_status ge_gpu_capability(int gpu, int *capability, ge_error *error) {
 }
 
 ge_status ge_gpu_enter(int gpu, ge_error *error) {
-    CUcontext context = !forked && gpu >= 0 && gpu < GE_MAX_GPUS ? atomic_load(&contexts[gpu]) : NULL;
+    if (gpu < 0 || gpu >= GE_MAX_GPUS) return ge_fail(error, GE_BAD_ARGUMENT, "there is no GPU %d", gpu);
+    CUcontext context = forked ? NULL : atomic_load(&contexts[gpu]);
     if (!context) { /* threads that race here all get the same one */
         CUdevice device = 0;
         ge_status status = find_device(gpu, &device, error);

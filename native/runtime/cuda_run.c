@@ -221,8 +221,8 @@ ge_status ge_cuda_run(ge_context *context, ge_status (*entry)(ge_context *, ge_e
     if (status == GE_OK) status = ge_gpu_enter(model->cuda.gpu, error);
     if (status != GE_OK) return status;
     if (!context->cuda) status = open_session(context, error);
-    if (status == GE_OK) status = take_stream(context, error);
-    if (status == GE_OK) status = run_on_stream(context, entry, error);
+    if (context->cuda) status = take_stream(context, error);
+    if (context->cuda && status == GE_OK) status = run_on_stream(context, entry, error);
     ge_gpu_leave();
     return status;
 }

@@ -31,7 +31,15 @@ from gecore.runtime.image import MAGIC
 from gecore.runtime.model import Model, open_for_inspection
 
 # The options of `ge.compile` that a typed graph has already taken in.
-_ABOUT_THE_SOURCE = ("input_shape", "dynamic_dims", "dynamic_batch_size", "dynamic_image_size", "outputs", "constants")
+_ABOUT_THE_SOURCE = (
+    "signature",
+    "input_shape",
+    "dynamic_dims",
+    "dynamic_batch_size",
+    "dynamic_image_size",
+    "outputs",
+    "constants",
+)
 _REDUCED_PRECISION_TOLERANCE = 5e-2
 
 
@@ -83,6 +91,8 @@ class Subject:
             watched: dict[str, Any] = self._options | {"debug": self._compilation.options}
             fresh = ge.compile(model if source is None else source, **watched)
         self.model = compiled or fresh
+        if self.model.device != "cpu":
+            raise GeError("verify, report and dump look into CPU code alone: compile the source for a CPU to use them")
 
     def verify(self, feeds: Mapping[str, Any], tolerance: float | None) -> verify.Verification:
         with self._in_numbers(feeds) as (model, arrays):

@@ -8,6 +8,7 @@ import atexit
 import ctypes
 import inspect
 import itertools
+import math
 import subprocess
 import threading
 import traceback
@@ -95,7 +96,7 @@ class Driver:
     """There is one in a process, since the runtime opens the library once."""
 
     def __init__(self, folder):
-        self.memory, self.lock, self.thread = Memory(), threading.RLock(), threading.local()
+        self.memory, self.lock, self.stacks = Memory(), threading.RLock(), {}
         self.handles, self.numbers = {}, itertools.count(0x10000, 16)
         self.default_streams, self.sources = [Stream(), Stream()], {}
         self.started = False
@@ -105,6 +106,7 @@ class Driver:
     def reset(self):
         self.capabilities, self.capacity = [90, 80], 1 << 30
         self.calls, self.breaches, self.launched = Counter(), [], []
+        self.allowance = math.inf  # of loads and stores. Once it is spent, kernels do nothing
         self.failures = {}  # for a function's name: after how many calls it fails once, and with which result
 
     def _load(self, folder):
@@ -143,7 +145,7 @@ class Driver:
 
     @property
     def _contexts(self):
-        return self.thread.__dict__.setdefault("contexts", [])
+        return self.stacks.setdefault(threading.get_ident(), [])  # a thread of C loses its locals after each call
 
     def new(self, item, gpu=None):
         self.handles[handle := next(self.numbers)] = item, self._contexts[-1] if gpu is None else gpu
@@ -285,7 +287,7 @@ class Driver:
         def launch():
             _require(function - 1 in self.handles, "the module is unloaded")
             self.launched.append(source)
-            return kernels.run(source, grid[0], words, self.memory)
+            return kernels.run(source, grid[0], words, self)
 
         return launch
 
@@ -304,12 +306,12 @@ class Driver:
         bx: c_uint,
         by: c_uint,
         bz: c_uint,
-        shared: c_uint,
+        smem: c_uint,
         stream,
         p,
         e,
     ):
-        self.stream(stream).work.append(self._launch(function, (x, y, z), (bx, by, bz), shared, p, e))
+        self.stream(stream).work.append(self._launch(function, (x, y, z), (bx, by, bz), smem, p, e))
 
     def cuGraphCreate(self, graph, flags: c_uint):
         _require(flags == 0, "the flags must be 0")
@@ -346,7 +348,5 @@ def _run_graph(nodes):
         node = max(n for n, (_, after) in nodes.items() if n not in done and done.keys() >= set(after))
         launch, after = nodes[node]
         ancestors[node], accesses = set(after).union(*(ancestors[n] for n in after)), launch()
-        _require(
-            not any(accesses.conflict(done[n]) for n in done.keys() - ancestors[node]), "two nodes of a graph race"
-        )
+        _require(not any(accesses.conflict(done[n]) for n in done.keys() - ancestors[node]), "two nodes race")
         done[node] = accesses

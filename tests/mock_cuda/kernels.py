@@ -7,7 +7,7 @@ import contextlib
 import functools
 import math
 import types
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import ml_dtypes
@@ -115,7 +115,7 @@ def _reduce(operation, tiles):
 def _scan(operation, tiles):
     data, dtype = tiles[0].handle.data.copy(), tiles[0].dtype
     for step in (1 << n for n in range(data.shape[1].bit_length() - 1)):
-        data[:, step:] = _combined(operation, data[:, :-step], data[:, step:], dtype)
+        data[:, step:] = _combined(operation, np.roll(data, step, 1), data, dtype)[:, step:]
     return [tensor_of(data, dtype)]
 
 
@@ -128,8 +128,8 @@ def _patch_tensor(tensor, scope, plain=interpreter._patch_lang_tensor):
 class _Launch:
     """Programs must not touch what another writes, and a barrier must part a store from any access to its place."""
 
-    def __init__(self, memory):
-        self.memory = memory
+    def __init__(self, driver):
+        self.driver, self.memory = driver, driver.memory
         self.earlier, self.program, self.unordered = Accesses(), Accesses(), Accesses()
 
     def start_program(self, *place):
@@ -148,6 +148,9 @@ class _Launch:
         self.unordered = Accesses()
 
     def reach(self, pointers, mask, side):
+        self.driver.allowance -= 1
+        if self.driver.allowance < 0:
+            raise TimeoutError
         active, size = pointers.data[mask.data.astype(bool)], pointers.get_element_ty().primitive_bitwidth // 8
         if active.size:
             self.memory.check(int(active.min()), int(active.max() - active.min()) + size)
@@ -169,9 +172,7 @@ class _Launch:
 
 def _argument(parameter, word):
     if word % parameter.divisor:
-        raise Breach(
-            f"parameter {parameter.name} is {word:#x}, but was promised to be a multiple of {parameter.divisor}"
-        )
+        raise Breach(f"parameter {parameter.name} is {word:#x}, not the promised multiple of {parameter.divisor}")
     kind = tl.str_to_ty(parameter.type, None)
     dtype = np.dtype(interpreter._get_np_dtype(kind))
     value = np.array([word], np.uint64).astype(dtype)
@@ -180,17 +181,22 @@ def _argument(parameter, word):
     return tl.tensor(TensorHandle(value, kind), kind)
 
 
-def run(source, programs, words, memory):
+def run(source, programs, words, driver):
     """Run a launch, and give its accesses."""
-    launch, arguments = _Launch(memory), list(map(_argument, source.parameters, words))
+    launch, arguments = _Launch(driver), list(map(_argument, source.parameters, words))
     hooks = {"create_masked_load": launch.load, "create_masked_store": launch.store, "create_barrier": launch.barrier}
     hooks |= {"set_grid_idx": launch.start_program, "cast_impl": _cast, "create_dot": _dot, "binary_op": _binary}
+    hooks["options"] = replace(BUILDER.options, sanitize_overflow=False)  # as the kernels are compiled
     with contextlib.ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(mock.patch.dict(BUILDER.__dict__, hooks))
         stack.enter_context(mock.patch.object(interpreter.ReduceOps, "apply_impl", _reduce))
         stack.enter_context(mock.patch.object(interpreter.ScanOps, "apply_impl", _scan))
         stack.enter_context(mock.patch.object(interpreter, "_patch_lang_tensor", _patch_tensor))
-        interpreted(source)[(programs,)](*arguments)
+        try:
+            interpreted(source)[(programs,)](*arguments)
+        except Exception:
+            if driver.allowance >= 0:
+                raise
     launch.end_program()
     return launch.earlier

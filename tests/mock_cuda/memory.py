@@ -24,6 +24,12 @@ class Memory:
         self.blocks[start] = size, array
         return start
 
+    def adopt(self, start, size, owner):
+        """Let the GPU reach memory of the host's, as if it were pinned."""
+        if not self.holds(start, size):
+            bisect.insort(self.starts, start)
+            self.blocks[start] = size, owner
+
     def free(self, start, pinned):
         if start not in self.blocks or bool(start & DEVICE_BIT) == pinned:
             raise Breach(f"{start:#x} is freed, but is no such allocation")

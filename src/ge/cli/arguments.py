@@ -129,7 +129,7 @@ def _add_compile_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--constant", action="append", type=_assignment, metavar="NAME=FILE.npy", help="fix an input at compile time"
     )
-    group.add_argument("--target", help="native (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
+    group.add_argument("--target", help="native (the default), x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or cuda")
     group.add_argument("--precision", choices=["bf16", "int8-weights", "int4-weights"], help="trade accuracy for speed")
     group.add_argument("--streams", type=_whole_number(1), metavar="N", help="the most streams to run side by side")
     group.add_argument("--no-reuse-memory", action="store_true", default=None, help="give each tensor its own bytes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import inspect
 import math
+import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -99,6 +100,8 @@ class EagerOpExecutionContext(_View):
 def _allocated(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     """Zeros in acl's device memory, since programs for GE get at a tensor through `acl.rt.memcpy`."""
     size = max(math.prod(shape) * dtype.itemsize, 1)
+    if os.environ.get("GE_ACL_DEVICE", "").lower().startswith("cuda"):
+        raise GeError("a custom operator's `execute` works on the host's memory: unset GE_ACL_DEVICE")
     address, status = acl.rt.malloc(size, 0) if min(shape, default=0) >= 0 and size < 2**63 else (0, 1)
     if status:
         raise GeError(f"cannot allocate {dtype}{list(shape)}")

@@ -106,7 +106,7 @@ def _taker(node: fx.Node) -> Callable[[torch.Tensor], Any]:
 
 
 class GpuSegmentCall:
-    """`run` takes `arguments`. PyTorch reuses a tensor's memory only in the order of its stream, so it need not wait."""
+    """`run` takes `arguments`. It need not wait, since PyTorch reuses memory only in the order of its stream."""
 
     def __init__(self, model: Model, source: SegmentSource, device: torch.device) -> None:
         if model.device != "cuda":

@@ -130,6 +130,8 @@ def joined_names(names: list[str]) -> str:
 
 def profile(native: _native.Model, info: Mapping[str, Any], run: Callable[[], object], seconds: float) -> Profile:
     """Profile the native model that `run` runs."""
+    if native.cuda_capability:
+        raise GeError("a model for a GPU cannot be profiled here: use NVIDIA's Nsight Systems")
     if "catalogue" not in info:
         raise GeError("this .om has no list of its kernels, since an earlier release wrote it: compile it again")
     catalogue, recording, limits = info["catalogue"], record(native, run, seconds), Limits(native.threads)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gecore.backends.cuda.kernels.loops import write_loops, write_window
-from gecore.backends.cuda.kernels.products import with_weights, write_chain, write_contraction
+from gecore.backends.cuda.kernels.products import with_scratch_by_row, with_weights, write_chain, write_contraction
 from gecore.backends.cuda.kernels.program import Argument, Program, Report, Source
 from gecore.backends.cuda.kernels.sort import write_sort
 from gecore.errors import GeError
@@ -49,16 +49,17 @@ class DeviceLibrary:
         if type(kernel) not in _WRITERS:
             advice = "give its operator an expansion or a host function, or compile for a CPU"
             raise GeError(f"node '{node}' is a kernel in the CPU's vector language, which a GPU cannot run: {advice}")
-        kernel, write = self._with_weights(kernel), _WRITERS[type(kernel)]
+        kernel, write = self._prepared(kernel), _WRITERS[type(kernel)]
         write(program := Program(self.precision), kernel)
-        if program.reloaded:  # only now is it known which stores must reach memory, and be waited for
-            write(program := Program(self.precision, program.reloaded), kernel)
+        if reloaded := program.reloaded:  # only now is it known which stores must reach memory, and be waited for
+            write(program := Program(self.precision, reloaded), kernel)
+            assert program.reloaded == reloaded
         source = program.finish()
         self.nodes.setdefault(source, node)
         number = self._numbers.setdefault(source, len(self._numbers))
         return DeviceCall(number, source.name, tuple(program.arguments), program.grid, program.scratch_bytes)
 
-    def _with_weights(self, kernel: Any) -> Any:
+    def _prepared(self, kernel: Any) -> Any:
         if isinstance(kernel, Chain):
-            return replace(kernel, parts=tuple(map(self._with_weights, kernel.parts)))
+            return with_scratch_by_row(replace(kernel, parts=tuple(map(self._prepared, kernel.parts))))
         return with_weights(kernel, self.precision) if isinstance(kernel, Contraction) else kernel

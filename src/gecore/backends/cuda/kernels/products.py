@@ -88,7 +88,7 @@ def write_contraction(program: Program, kernel: Contraction) -> None:
     if (dtype := _operand_type(kernel)) is None:
         return write_loops(program, Loops((), (_as_reduction(kernel, *kernel.batch, *kernel.rows, kernel.column),)))
     rows, columns = volume(kernel.rows), extent(kernel.column)
-    height, width = _choose_tile(volume(kernel.batch), rows, columns)
+    height, width = _choose_tile(volume(kernel.batch), rows, columns, dtype)
     program.warps, program.stages = (8 if height * width > 64 * 64 else 4), _STAGES
     block = Symbol.index("block", symbolic.ceil_div(rows, height))
     panel = Symbol.index("panel", symbolic.ceil_div(columns, width))
@@ -98,9 +98,9 @@ def write_contraction(program: Program, kernel: Contraction) -> None:
     return _write_tile(block_scope, kernel, dtype, width, scope.index(panel.dim * width), depth)
 
 
-def _choose_tile(matrices: Dim, rows: Dim, columns: Dim) -> tuple[int, int]:
-    """The largest tile that leaves enough programs."""
-    for tallest, widest in _TILES:
+def _choose_tile(matrices: Dim, rows: Dim, columns: Dim, dtype: DType) -> tuple[int, int]:
+    """The largest tile that leaves enough programs. Operands of float32 take registers that the largest would need."""
+    for tallest, widest in _TILES[dtype is DType.F32 :]:
         height, width = (max(min(power_of_two(n), most), _LEAST) for n, most in ((rows, tallest), (columns, widest)))
         if typical(matrices * symbolic.ceil_div(rows, height) * symbolic.ceil_div(columns, width)) >= ENOUGH_PROGRAMS:
             break
@@ -148,7 +148,7 @@ def write_chain(program: Program, kernel: Chain) -> None:
     scope = Scope(program).program_at((matrix, block))
     scope = scope.along(ROWS, (place,), height, scope.index(block.dim * height))
     scope = replace(scope.at({row: scope.index(matrix.dim * kernel.rows + place.dim)}), row=row)
-    for part in _with_scratch_by_row(kernel):
+    for part in kernel.parts:
         if isinstance(part, Loops):
             rows = replace(scope.unflattened(part.outer, scope.indices[row]), row_axes=part.outer)
             for stage in part.stages:
@@ -171,8 +171,8 @@ def _tile_in_chain(kernel: Contraction, dtype: DType, height: int, is_first: boo
     return min(width, _OPERAND_BYTES // (depth * DType.F32.size)), depth
 
 
-def _with_scratch_by_row(kernel: Chain) -> list[Contraction | Loops]:
-    """The parts, with what they pass on as a buffer of one row, like the other scratch buffers."""
+def with_scratch_by_row(kernel: Chain) -> Chain:
+    """The same chain, with what its parts pass on as a buffer of one row, like the other scratch buffers."""
     buffers: dict[Buffer, Buffer] = {}
 
     def changed(part: Contraction | Loops) -> Contraction | Loops:
@@ -189,4 +189,4 @@ def _with_scratch_by_row(kernel: Chain) -> list[Contraction | Loops]:
             return replace(part, stages=tuple(stage.changed(change) for stage in part.stages))
         return part.changed(change)
 
-    return list(map(changed, kernel.parts))
+    return replace(kernel, parts=tuple(map(changed, kernel.parts)))

@@ -1,0 +1,167 @@
+"""Each kind of kernel, and small whole models, compiled to cubins and held against the reference."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from compiling import check, compiled, random_feeds, traced, weights
+from gecore.ir.dtypes import DType
+from gecore.ir.graph import Graph
+from gecore.ir.symbolic import Symbol
+from gecore.ir.types import TensorType
+from gecore.ops import primitives as p
+from gecore.ops.declaration import Builder
+from gecore.ops.reference import interpret
+
+N = Symbol("n", 1, 4096).dim
+
+
+def softmax(x):
+    e = p.exp(x - p.reduce(x, reducer="max", axes=[x.rank - 1]))
+    return e / p.reduce(e, reducer="add", axes=[x.rank - 1])
+
+
+def normalised(x):
+    centred = x - p.reduce(x, reducer="add", axes=[x.rank - 1]) / x.shape[-1]
+    return centred / p.sqrt(p.reduce(centred * centred, reducer="add", axes=[x.rank - 1]) / x.shape[-1] + 1e-5)
+
+
+def attention(q, k, v):
+    return p.matmul(softmax(p.matmul(q, p.transpose(k, perm=(0, 2, 1))) * 0.25), v)
+
+
+def transformer(x):
+    length, width = x.shape
+
+    def heads(seed):
+        y = p.matmul(x, weights(width, width, seed=seed))
+        return p.transpose(p.reshape(y, shape=(length, 2, width // 2)), perm=(1, 0, 2))
+
+    mixed = p.reshape(p.transpose(attention(*map(heads, range(3))), perm=(1, 0, 2)), shape=x.shape)
+    x = normalised(x + p.matmul(mixed, weights(width, width, seed=3)))
+    hidden = p.matmul(x, weights(width, 40))
+    return normalised(x + p.matmul(hidden * (p.erf(hidden * 0.7) + 1), weights(40, width)))
+
+
+def convolutional(x):
+    def conv(x, filters, size, stride=1, groups=1):
+        w, pads = weights(filters, x.shape[1] // groups, size, size), ((size // 2, size // 2),) * 2
+        return p.maximum(p.conv(x, w, strides=(stride,) * 2, dilations=(1, 1), pads=pads, groups=groups), 0)
+
+    x = conv(x, 8, 3)
+    x = p.window(x, reducer="max", sizes=(3, 3), strides=(2, 2), dilations=(1, 1), pads=((1, 1), (1, 1)))
+    x = conv(x + conv(conv(x, 8, 3, groups=8), 8, 1), 20, 3, stride=2, groups=2)
+    return p.matmul(p.reshape(p.reduce(x, reducer="add", axes=[2, 3]), shape=x.shape[:2]), weights(20, 10))
+
+
+@pytest.mark.cubins
+def test_transformer(gpu):
+    check(traced(transformer, x=(19, 32)), gpu)
+
+
+def test_transformer_of_any_length_has_one_set_of_kernels(gpu):
+    graph = traced(transformer, x=(N, 32))
+    check(graph, gpu, [random_feeds(graph, n=n) for n in (1, 18)])
+
+
+@pytest.mark.cubins
+def test_convolutional_network(gpu):
+    check(traced(convolutional, x=(1, 3, 9, 10)), gpu)
+
+
+@pytest.mark.parametrize("keys", [9, 64, 300])
+def test_attention_is_one_kernel(gpu, keys):
+    model = check(traced(attention, q=(2, 17, 8), k=(2, keys, 8), v=(2, keys, 20)), gpu)
+    assert model.summary.kernels == 1
+
+
+def test_short_rows_of_attention_stay_in_registers(driver, gpu):
+    check(traced(attention, q=(2, 16, 16), k=(2, 40, 16), v=(2, 40, 16)), gpu)
+    [source] = driver.launched
+    assert (source.body.count("tl.load"), source.body.count("tl.store")) == (3, 1)
+
+
+def test_a_row_of_only_minus_infinity_gives_nan_as_the_reference_does(gpu):
+    graph = traced(softmax, x=(3, 9))
+    feeds = random_feeds(graph)
+    feeds["x"][0], feeds["x"][1, 3] = -np.inf, np.nan
+    check(graph, gpu, [feeds])
+
+
+def test_rows_longer_than_a_tile(gpu):
+    check(traced(softmax, x=(9, 9000)), gpu)
+
+
+@pytest.mark.cubins
+@pytest.mark.parametrize(
+    ("precision", "least", "most"), [("tf32", 1e-5, 3e-3), ("fp16", 1e-5, 2e-3), ("bf16", 5e-4, 2e-2)]
+)
+def test_products_are_rounded_only_on_request(gpu, precision, least, most):
+    graph = traced(lambda x: p.matmul(x, weights(64, 16)), x=(16, 64))
+    feeds = random_feeds(graph)
+    [exact] = interpret(graph, feeds)
+
+    def error(**options):
+        return np.linalg.norm(compiled(graph, gpu, **options).run(feeds)[0] - exact) / np.linalg.norm(exact)
+
+    assert error() < 1e-6
+    assert least < error(precision=precision) < most
+
+
+def typed(function, dtype, *arrays):
+    graph, feeds = Graph(), {f"x{n}": np.asarray(array).astype(dtype.numpy) for n, array in enumerate(arrays)}
+    inputs = [graph.add_input(name, TensorType(dtype, array.shape)) for name, array in feeds.items()]
+    with Builder(graph).active():
+        for number, value in enumerate(function(*inputs)):
+            graph.add_output(f"y{number}", value)
+    return graph, [feeds]
+
+
+@pytest.mark.parametrize("dtype", [DType.F16, DType.BF16, DType.F64, DType.I8, DType.I32, DType.U64])
+def test_products_of_other_types(gpu, dtype):
+    a, b = np.random.default_rng(0).integers(0, 4, (2, 18, 18))
+    graph, feeds = typed(lambda a, b: [p.matmul(a, b)], dtype, a, b)
+    check(graph, gpu, feeds)
+
+
+@pytest.mark.parametrize("dtype", [DType.I8, DType.U16, DType.I32, DType.I64, DType.U64])
+def test_integers_at_their_limits(gpu, dtype):
+    edges = np.array([dtype.lowest, dtype.highest, 0, 1, 2, 7, dtype.bits], dtype.numpy)
+    edges = np.append(edges, ~edges[2:5])
+    functions = (p.div, p.rem, p.pow_, p.shl, p.shr, p.sub, p.mul, p.maximum, p.lt)
+    graph, feeds = typed(
+        lambda a, b: [*(f(a, b) for f in functions), -a, p.abs_(a)], dtype, edges[:, None], edges[None]
+    )
+    check(graph, gpu, feeds)
+
+
+@pytest.mark.parametrize("dtype", [DType.F32, DType.F64, DType.F16, DType.BF16])
+def test_floats_at_their_limits(gpu, dtype):
+    edges = np.array(
+        [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -1.5, 127.5, 200, -3e4, ml_dtypes.finfo(dtype.numpy).max]
+    )
+    integers = (DType.I8, DType.U8, DType.I32, DType.U32, DType.I64, DType.U64, DType.BOOL)
+
+    def function(a, b):
+        return [
+            *(f(a, b) for f in (p.maximum, p.minimum, p.le, p.eq)),
+            p.rint(a),
+            *(p.cast(a, dtype=t) for t in integers),
+        ]
+
+    graph, feeds = typed(function, dtype, edges[:, None], edges[None])
+    check(graph, gpu, feeds)
+
+
+@pytest.mark.cubins
+def test_sorting_scanning_and_scattering(gpu):
+    def function(x):
+        order = p.argsort(x, axis=1, descending=True, count=5)
+        updates = p.gather(x, [order], axes=[1])
+        scattered = p.scatter(x, updates, [p.rem(order, 3)], axes=[1], reducer="add")
+        return [order, scattered, p.scan(x, reducer="max", axis=1)]
+
+    graph = traced(function, x=(2, 40))
+    x = np.random.default_rng(0).integers(0, 9, (2, 40)).astype(np.float32)
+    x[1, 30] = np.nan
+    check(graph, gpu, [{"x": x}])
