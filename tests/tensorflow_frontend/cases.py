@@ -436,6 +436,27 @@ def filters(feed):
     ]
 
 
+@case
+def projections(feed):
+    moves = feed([[1.31, 0.43, -6.2, -0.37, 2.9, -9.3, 0.013, 0.0], [4.1, 0.0, 0.3, 0.0, 1.0, 0.7, -0.25, 0.0]])
+    given = {"images": feed.normal(2, 4, 5, 2, open=[0, 1]), "transforms": moves, "output_shape": [7, 6]}
+    modes = ("CONSTANT", "NEAREST", "REFLECT", "WRAP")
+    return [
+        [raw.ImageProjectiveTransformV3(**given, fill_value=2.0, interpolation="BILINEAR", fill_mode=m) for m in modes],
+        raw.ImageProjectiveTransformV2(**given | {"transforms": moves[:1]}, interpolation="NEAREST"),
+    ]
+
+
+@case
+def linear_algebra(feed):
+    matrices = feed([[[0, 2, 1], [1, 0, 3], [4, 1, 0]], [[2, 1, 0], [-5, 1, 1], [0, 3, 2]]], np.float32, open=[0])
+    return [
+        raw.MatrixInverse(input=matrices),
+        raw.MatrixSolve(matrix=matrices, rhs=feed.normal(2, 3, 2), adjoint=True),
+        raw.Cross(a=matrices, b=feed.normal(2, 3, 3)),
+    ]
+
+
 def _boxes(feed, *shape):
     corner = feed.uniform(*shape, 2, low=-0.1, high=0.6)
     return tf.concat([corner, corner + feed.uniform(*shape, 2, low=0.2, high=0.6)], -1)

@@ -17,6 +17,12 @@ def test_operators_agree_with_tensorflow(name):
     check(CASES[name])
 
 
+def test_a_singular_matrix_is_an_error():
+    model = ge.compile(tf.function(tf.linalg.inv).get_concrete_function(tf.TensorSpec([2, 2])))
+    with pytest.raises(ge.GeError, match="not invertible"):
+        model.run({"input": np.float32([[1, 2], [2, 4]])})
+
+
 def draws(feed):
     size = feed([20000])
     return [

@@ -36,7 +36,7 @@ from gecore.ops.arrays import (
     without_axes,
 )
 from gecore.ops.declaration import operator, require
-from gecore.ops.known import dims_of
+from gecore.ops.known import dims_of, require_all
 from gecore.ops.resize import cubic_weight
 
 # TensorFlow reads the weights of bicubic interpolation from a table with so many steps to a pixel.
@@ -209,6 +209,56 @@ def CropAndResize(
     crops = _bilinear(read, y, x) if method == "bilinear" else read(_nearest(y), _nearest(x))
     outside = (y < 0) | (y > image.shape[1] - 1) | (x < 0) | (x > image.shape[2] - 1)
     return p.select(outside, extrapolation_value, crops)
+
+
+def _folded(position: Value, size: Dim, fill_mode: str) -> Value:
+    """Where a position outside the image reads."""
+    length = _real(size)
+    if fill_mode == "REFLECT":
+        rest = floor_remainder(position, 2 * length)
+        position = p.select(rest >= length, 2 * length - rest - 1, rest)
+    elif fill_mode == "WRAP":
+        turns = length * p.floor(p.abs_(position) / p.maximum(length - 1, 1))
+        position = p.select(
+            position < 0, position + (turns + length), p.select(position > length - 1, position - turns, position)
+        )
+    return position if fill_mode == "CONSTANT" else p.minimum(p.maximum(position, 0), length - 1)
+
+
+@operator(domain="tf")
+def ImageProjectiveTransform(
+    images: Value,
+    transforms: Value,
+    output_shape: Value,
+    fill_value: Value | None = None,
+    *,
+    interpolation: str,
+    fill_mode: str = "CONSTANT",
+) -> Value:
+    """Images that keep their type, read through one projection or one each: a 3 by 3 matrix without its last 1."""
+    check_choice("interpolation", interpolation, ("NEAREST", "BILINEAR"))
+    check_choice("fill_mode", fill_mode, ("CONSTANT", "NEAREST", "REFLECT", "WRAP"))
+    check_rank(transforms, "the transforms", 2, 2)
+    sizes, (count, height, width, _) = _new_sizes(images, output_shape), images.shape
+    given = p.scalar(transforms.shape[0], DType.I64)
+    require_all(p.eq(given, 1) | p.eq(given, count), "there must be one transform, or one for each image")
+    transforms = conform(take(transforms, p.minimum(p.iota(size=count), given - 1), 0), (count, 8), "the transforms")
+    fill = cast(_real(0) if fill_value is None else scalar_of(fill_value, "fill_value"), images.dtype)
+    t = [along(pick(transforms, 1, column), 0, 4) for column in range(8)]
+    row, column = (along(_counting(size, 0), axis, 4) for axis, size in enumerate(sizes, 1))
+    depth = t[6] * column + t[7] * row + 1
+    x = _folded((t[0] * column + t[1] * row + t[2]) / depth, width, fill_mode)
+    y = _folded((t[3] * column + t[4] * row + t[5]) / depth, height, fill_mode)
+
+    def read(y: Value, x: Value) -> Value:
+        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        return p.select(inside, _pixels(images, p.iota(size=count), y, x), fill)
+
+    if interpolation == "NEAREST":
+        moved = read(_nearest(y), _nearest(x))
+    else:
+        moved = cast(_bilinear(lambda y, x: cast(read(y, x), DType.F32), y, x), images.dtype)
+    return p.select(p.eq(depth, 0), fill, moved)
 
 
 @operator(domain="tf")

@@ -15,7 +15,7 @@ from gecore.ops.onnx import arithmetic as onnx
 from gecore.ops.onnx import random
 from gecore.ops.onnx.matrices import Det
 from gecore.ops.tensorflow import arithmetic as tf
-from gecore.ops.tensorflow import quantisation
+from gecore.ops.tensorflow import matrices, quantisation
 from gecore.ops.tensorflow import random as stateless
 
 same_name(ge.Add, ge.AddV2, ge.Sub, ge.Mul, ge.RealDiv, ge.FloorDiv, ge.TruncateDiv, ge.Mod, ge.FloorMod, ge.Pow)
@@ -30,6 +30,7 @@ same_name(tf.ApproximateEqual, tf.LeftShift, tf.RightShift, tf.L2Loss, tf.LinSpa
 same_name(tf.SoftmaxCrossEntropyWithLogits, tf.SparseSoftmaxCrossEntropyWithLogits)
 same_name(activations.Relu, activations.Relu6, activations.Sigmoid, activations.Tanh, activations.Elu)
 same_name(activations.Selu, activations.Softplus, reductions.Cumsum, products.Einsum)
+same_name(matrices.Cross, matrices.MatrixSolve, matrices.MatrixInverse)
 same_name(quantisation.FakeQuantWithMinMaxVars, quantisation.Dequantize)
 
 converts("Div")(ge.RealDiv)  # GE's Div rounds integers down, and TensorFlow's toward zero

@@ -23,6 +23,7 @@ same_name(detection.NonMaxSuppressionV5, detection.NonMaxSuppressionWithOverlaps
 same_name(cells.LSTMBlockCell, cells.BlockLSTM, cells.GRUBlockCell)
 
 converts("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")(BatchNorm)
+converts("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")(images.ImageProjectiveTransform)
 converts("ResizeBilinear")(resize.ResizeBilinearV2)
 converts("ResizeNearestNeighbor")(resize.ResizeNearestNeighborV2)
 
