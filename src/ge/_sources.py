@@ -51,6 +51,8 @@ def read_signature(given: object, signature: object) -> Source:
 
 
 def _read_tensorflow(given: object, signature: str | None = None) -> Source | None:
+    if (module := sys.modules.get("ge.tensorflow")) is not None and isinstance(given, module.Function):
+        given = given.tf_function
     if isinstance(given, os.PathLike):
         given = os.fsdecode(given)
     if isinstance(given, bytearray | memoryview):

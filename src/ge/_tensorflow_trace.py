@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -16,13 +17,17 @@ from gecore.errors import GeError
 from gecore.frontends.source import TypedGraph
 from gecore.frontends.tensorflow.checkpoints import import_tensorflow
 from gecore.frontends.tensorflow.live import traced_model
+from gecore.frontends.tensorflow.nodes import with_inner_nodes
 from gecore.frontends.tensorflow.source import TensorFlowSource
 from gecore.frontends.tensorflow.translation import Translation, translate
 from gecore.ir.dtypes import Array
 from gecore.ir.types import Shape
+from gecore.ops.declaration import NeedsConstant
 
 tf = import_tensorflow("ge.tensorflow")
 _tapes: Any = importlib.import_module("tensorflow.python.eager.record")
+# TensorFlow runs these even if nothing reads their results, so pruning them would change what the function does.
+_OUTSIDE_EFFECTS = re.compile(r"(Eager)?PyFunc|WriteFile|LookupTable(Insert|Remove)V2|QueueEnqueue.*")
 
 
 @dataclass
@@ -49,6 +54,10 @@ class Trace:
     def __init__(self, concrete: Any, shapes: Sequence[Any], arguments: object) -> None:
         self.shapes, self._concrete, self._arguments = list(shapes), concrete, arguments
         self._graph, self._variables = traced_model(concrete)
+        if effects := {
+            node.op for node in with_inner_nodes(self._graph.nodes.values()) if _OUTSIDE_EFFECTS.fullmatch(node.op)
+        }:
+            raise GeError(f"{', '.join(sorted(effects))} cannot run in compiled code: call that outside the function")
         listed = list(self._variables.values())
         read_all = tf.function(lambda: list(map(tf.convert_to_tensor, listed)), autograph=False)
         self._read = read_all.get_concrete_function() if listed else list  # one call is cheaper than one for each
@@ -67,7 +76,8 @@ class Trace:
             values = self._values()
             self._keep_up_with(values)
             model, updated = self.model, self._updated
-            feeds = {name: np.asarray(x) for name, x in zip(self._graph.inputs, tensors)}
+            given = zip(self._graph.inputs, tensors)  # the model lacks those that are no numbers, and nothing reads
+            feeds = {name: np.asarray(x) for name, x in given if name in self._inputs}
             feeds |= {name: values[node] for name, node in self._fed.items()}
             if not updated:
                 exclusive.close()  # calls that only read may run side by side
@@ -101,7 +111,12 @@ class Trace:
             raise GeError("the function neither returns a tensor nor changes a variable")
         self._graph.variables = {node: array.view for node, array in values.items()}
         source = _Source(self._graph, fed=fed)
-        self.model = ge.compile(source)
+        try:
+            self.model = ge.compile(source)
+        except NeedsConstant as error:
+            problem = str(error).partition(", but depends on")[0]
+            raise GeError(f"{problem}: give a Python value, not a tensor or a variable that changes") from None
+        self._inputs = {spec.name for spec in self.model.inputs}
         self._fed = source.translation.variables
         self._fed_shapes = {node: values[node].shape for node in self._fed.values()}
         self._updated = [self._fed[name] for name in source.translation.updates.values()]

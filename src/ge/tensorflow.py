@@ -44,6 +44,8 @@ def function(
         jit_compile: either way, the function is compiled by graph-engine and not by XLA.
         options: `autograph` and `experimental_autograph_options`, as for `tf.function`.
     """
+    reduce_retracing |= bool(options.pop("experimental_relax_shapes", False))  # the older names
+    options.pop("experimental_compile", None)
     if unknown := options.keys() - set(_TRACING_OPTIONS):
         raise GeError(f"ge.tensorflow.function has no option '{min(unknown)}'")
     decorate = functools.partial(Function, input_signature=input_signature, relaxes=reduce_retracing, options=options)
@@ -72,6 +74,15 @@ class Function:
         """The compiled model of each trace so far."""
         return [trace.model for traces in self._traces.values() for trace in traces]
 
+    @functools.cached_property
+    def tf_function(self) -> Any:
+        """The same function as a `tf.function`, for what needs one, such as `tf.saved_model.save`."""
+        return tf.function(self.python_function, self.input_signature, **self._options)
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> Any:
+        """TensorFlow's own trace, to export or to give to `ge.compile`."""
+        return self.tf_function.get_concrete_function(*args, **kwargs)
+
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         """Each object has traces of its own, which live as long as it does."""
         if instance is None:
@@ -85,7 +96,7 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():
-            return tf.function(self.python_function, self.input_signature, **self._options)(*args, **kwargs)
+            return self.tf_function(*args, **kwargs)
         bound = self._parameters.bind(*args, **kwargs)
         bound.apply_defaults()
         layout, specs = self._conformed(bound.args, bound.kwargs)
@@ -140,10 +151,21 @@ class Function:
         return Trace(tf.function(of_tensors, **self._options).get_concrete_function(*specs), shapes, others)
 
 
-def _key_of(leaf: Any) -> Hashable:
-    """What a trace depends on. Other objects than plain values count by identity, and their trace keeps them alive."""
+def _key_of(leaf: Any) -> object:
+    """What a trace depends on. Variables count by identity, and their trace keeps them alive."""
     if isinstance(leaf, tf.Tensor):
         return leaf.dtype, leaf.shape.rank
     if isinstance(leaf, tf.RaggedTensor | tf.SparseTensor):
         raise GeError(f"a {type(leaf).__name__} cannot be an argument: pass the dense tensors that it is made of")
-    return repr(leaf) if isinstance(leaf, bool | int | float | complex | str | bytes | None) else id(leaf)
+    if isinstance(leaf, tf.__internal__.CompositeTensor | tf.Variable):
+        return id(leaf)
+    if isinstance(leaf, float | complex):  # NaN is not equal to itself, and -0.0 is equal to 0.0
+        return type(leaf), repr(leaf)
+    try:
+        hash(leaf)
+    except TypeError:
+        raise GeError(
+            f"a {type(leaf).__name__} cannot be an argument: it has no hash, so a change to it would go unnoticed. "
+            "Make it immutable, or pass its parts"
+        ) from None
+    return type(leaf), leaf

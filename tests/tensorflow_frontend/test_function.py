@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
@@ -35,6 +36,26 @@ def test_nests_python_values_and_autograph():
     assert len(function.models) == 1 and function.__name__ == "plain"
     same(function(X[:1] + 9, step, times=3), plain(X[:1] + 9, step, times=3))
     assert len(function.models) == 2
+
+
+def test_objects_count_by_their_value_and_never_go_stale():
+    function = ge.tensorflow.function(lambda x, settings: x * settings.factor)
+    frozen = dataclasses.make_dataclass("Frozen", ["factor"], frozen=True)
+    same([function(X, frozen(factor)) for factor in (2, 2, 3)], [X * 2, X * 2, X * 3])
+    assert len(function.models) == 2
+    with pytest.raises(ge.GeError, match="a Mutable cannot be an argument"):
+        function(X, dataclasses.make_dataclass("Mutable", ["factor"])(2))
+
+
+def test_a_function_can_be_exported_and_compiled_by_itself(tmp_path):
+    function = ge.tensorflow.function(lambda x: x + 1, [tf.TensorSpec([None, 4])], experimental_relax_shapes=True)
+    tf.saved_model.save(tf.Module(), str(tmp_path), function.get_concrete_function())
+    for source in (function, tmp_path):
+        assert_close(ge.compile(source).run({"x": X.numpy()})[0], X + 1)
+
+
+def test_a_batch_may_hold_strings_that_nothing_reads():
+    same(ge.tensorflow.function(lambda batch: batch["x"] + 1)({"id": tf.constant(["a"]), "x": X}), X + 1)
 
 
 def test_an_input_signature_leaves_sizes_open():
@@ -136,6 +157,10 @@ def test_what_cannot_be_done_is_refused():
         ge.tensorflow.function(lambda x: tf.linalg.svd(tf.linalg.qr(x)[0]))(X)
     with pytest.raises(ge.GeError, match="no option 'jit'"):
         ge.tensorflow.function(jit=True)
+    with pytest.raises(ge.GeError, match="EagerPyFunc cannot run"):
+        ge.tensorflow.function(lambda x: [tf.function(lambda: tf.py_function(abs, [x], x.dtype))(), x][1])(X)
+    with pytest.raises(ge.GeError, match="axes must be known at compile time: give a Python value"):
+        ge.tensorflow.function(lambda x, axis: tf.reduce_sum(x, axis))(X, tf.constant(1))
     rows = tf.Variable([1.0, 2.0])
     with pytest.raises(ge.GeError, match="ResourceScatterMul"):
         ge.tensorflow.function(lambda x: [rows.scatter_mul(tf.IndexedSlices([3.0], [0])), x][1])(X)

@@ -1,5 +1,6 @@
 """SavedModels of both generations, and Keras models."""
 
+import collections
 import shutil
 
 import numpy as np
@@ -123,6 +124,12 @@ def test_a_keras_model_and_its_export(tmp_path):
         model = ge.compile(source)
         assert [y.name for y in model.outputs] == ["logits"]
         assert_close(model.run(feeds)[0], network(feeds)["logits"])
+
+
+def test_the_inputs_of_an_ordered_dict_keep_their_own_shapes():
+    inputs = collections.OrderedDict(z=tf.keras.Input((3,), name="z"), a=tf.keras.Input((1,), name="a"))
+    model = ge.compile(tf.keras.Model(inputs, inputs["z"] - inputs["a"]))
+    assert model.run({"z": np.float32([[1, 2, 3]]), "a": np.float32([[1]])})[0].tolist() == [[0, 1, 2]]
 
 
 def test_a_keras_file(tmp_path):

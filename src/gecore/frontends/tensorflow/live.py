@@ -66,7 +66,8 @@ def _keras_source(tf: Any, model: Any) -> Source:
     if not (inputs := getattr(model, "inputs", None)):
         call = tf.function(lambda *tensors: model(tensors if tensors[1:] else tensors[0], training=False))
         return _Untraced(call, "the Keras model does not declare its inputs")
-    layout = getattr(model, "input", inputs)
+    layout = getattr(model, "input", inputs if inputs[1:] else inputs[0])
+    inputs = tf.nest.flatten(layout)  # Keras lists those of an OrderedDict in another order
     keys = [key for key in sorted(layout) if not tf.nest.is_nested(layout[key])] if isinstance(layout, Mapping) else []
     names = keys if len(keys) == len(inputs) else [x.name for x in inputs]
     call = tf.function(lambda *tensors: model(tf.nest.pack_sequence_as(layout, tensors), training=False))
