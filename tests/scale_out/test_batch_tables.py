@@ -155,6 +155,27 @@ def test_models_without_an_axis_of_rows():
     assert answers("(float x) => (float y) { y = Neg(x) }", {"anything": [1, 2]}) == [-1, -2]
 
 
+def test_a_pattern_reads_a_table_of_spark_as_its_folder_does(tmp_path):
+    for folder, x in (("year=2023", 0), ("year=2024", 2), ("_temporary", 1)):
+        (tmp_path / "t" / folder).mkdir(parents=True)
+        pq.write_table(pa.table({"x": [x]}), f"t/{folder}/a.parquet")
+    (tmp_path / "t" / "_SUCCESS").touch()
+    for pattern in ("t/*", "t/**", "t/year=*", "t/*/*.parquet"):
+        batch.run(model_of(LOOKUP), pattern, "out", overwrite=True)
+        assert pq.read_table("out").to_pydict() == {"x": [0, 2], "year": [2023, 2024], "y": [10, 12]}
+    (tmp_path / "t" / "_delta_log").mkdir()
+    with pytest.raises(ge.GeError, match="is a Delta table"):
+        batch.run(model_of(LOOKUP), "t/*/*.parquet", "other")
+
+
+def test_wide_decimals_reach_an_integer_input_exactly_or_not_at_all():
+    model, large = "(int64[n] x) => (int64[n] y) { y = Neg(x) }", 2**53 + 1
+    assert answers(model, {"x": pa.array([large, None, -3], pa.decimal128(38, 0))}) == [-large, None, 3]
+    for bad in (f"{large}.5", 2**63, 2**64 + 1):
+        with pytest.raises(ge.GeError, match=rf"row 1 of .* holds {bad}(\.0)?, which int64 cannot hold"):
+            run(model, {"x": pa.array([1, decimal.Decimal(bad)], pa.decimal128(38, 1))})
+
+
 def test_scalars_side_by_side_and_the_policies_for_nulls():
     frame = pd.DataFrame(
         {"a": [1.0, np.nan], "b": [True, False], "c, d": [decimal.Decimal("0.5")] * 2}, index=["p", "q"]

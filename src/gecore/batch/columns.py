@@ -158,7 +158,9 @@ def _elements(items: pa.Array, dtype: np.dtype[Any]) -> Array:
     if pa.types.is_null(items.type):
         return np.zeros(len(items), dtype)
     if pa.types.is_decimal(items.type):
-        items = items.cast(pa.int64() if items.type.scale == 0 and items.type.precision < 19 else pa.float64())
+        if "float" not in dtype.name:  # as they are, since a float64 would round away what the check must see
+            return np.array([number or 0 for number in items.to_pylist()], object)
+        items = items.cast(pa.float64())
     if items.null_count and (pa.types.is_integer(items.type) or pa.types.is_boolean(items.type)):
         items = items.fill_null(pa.scalar(0).cast(items.type))
     values: Array = items.to_numpy(zero_copy_only=False)
@@ -169,6 +171,9 @@ def _converted(values: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None
     """The values as `dtype`, and which of them it cannot hold."""
     if values.dtype == dtype:
         return values, None
+    if values.dtype.kind == "O":  # decimals, for integers. One that is out of range wraps, and then differs
+        converted = np.array([int(number) % 2**64 for number in values], np.uint64).astype(dtype)
+        return converted, (converted if dtype.kind in "biu" else converted.astype(np.int8)).astype(object) != values
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
         if "float" in dtype.name:

@@ -89,8 +89,7 @@ def _find(path: str) -> list[File]:
     if os.path.isfile(path):
         return [File(path, {})]
     if os.path.isdir(path):
-        if os.path.isdir(os.path.join(path, "_delta_log")):
-            raise GeError(f"'{path}' is a Delta table, whose folder also holds deleted rows: export it as Parquet")
+        _refuse_delta(path)
         with reading(path):
             files = [File(each, _partition(os.path.relpath(each, path))) for each in _parquet_files(path)]
         if not files:
@@ -100,14 +99,27 @@ def _find(path: str) -> list[File]:
         raise GeError(f"cannot read '{path}' as Parquet: it is a pipe or a device")
     if not (matches := sorted(filter(os.path.exists, glob.glob(path, recursive=True)), key=_natural)):
         raise GeError(f"cannot read '{path}': there is no such file or folder")
-    return [file for match in matches for file in _find(match)]
+    root = os.path.dirname(re.split(r"[*?[]", path)[0])
+    _refuse_delta(root)
+    shown = [match for match in matches if not any(map(_is_hidden, Path(match).relative_to(root).parts))]
+    files = [file for match in shown or matches for file in _find(match)]
+    return [File(file.path, _partition(os.path.relpath(file.path, root))) for file in files]
+
+
+def _refuse_delta(folder: str) -> None:
+    if os.path.isdir(os.path.join(folder, "_delta_log")):
+        raise GeError(f"'{folder}' is a Delta table, whose folder also holds deleted rows: export it as Parquet")
+
+
+def _is_hidden(name: str) -> bool:
+    """By the custom of Spark and Arrow, names that start with "." or "_" hold no data, but for a partition's."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _parquet_files(folder: str) -> Iterator[str]:
-    """By the custom of Spark and Arrow, names that start with "." or "_" hold no data."""
     for name in sorted(os.listdir(folder), key=_natural):
         path = os.path.join(folder, name)
-        if name.startswith((".", "_")) and not ("=" in name and os.path.isdir(path)):
+        if _is_hidden(name):
             continue
         if os.path.isdir(path):
             yield from _parquet_files(path)
