@@ -44,7 +44,8 @@ def _parser() -> argparse.ArgumentParser:
             name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False
         )
         subparser.set_defaults(command=command)
-        subparser.add_argument("model", metavar="MODEL", help="an ONNX file" + " or an .om" * (name != "compile"))
+        sources = "an ONNX file, a .pb, a SavedModel, a .keras, a .pt2 or an .air"
+        subparser.add_argument("model", metavar="MODEL", help=sources + ", or else an .om" * (name != "compile"))
         _add_compile_options(subparser)
         return subparser
 
