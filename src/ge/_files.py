@@ -17,3 +17,9 @@ def is_compiled(path: str) -> bool:
     except OSError:
         return False  # whoever reads the file next reports why
     return start == MAGIC or (path.endswith(".om") and not start.startswith(_ONNX_START))
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Unlike `os.path.abspath`, this keeps "..", which after a link leads elsewhere than it seems to."""
+    text = os.fsdecode(path)
+    return text if os.path.isabs(text) else os.path.join(os.getcwd(), text)

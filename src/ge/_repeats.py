@@ -12,11 +12,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 import numpy as np
 
 from ge import _extensions
+from ge._files import absolute
 from gecore import cache
 from gecore.errors import GeError
 from gecore.runtime.model import Model
@@ -33,20 +34,22 @@ class Request:
     path: str | None  # of the source
     digest: str
     started: int  # in nanoseconds
+    place: object  # which file and folder the path led to
 
     @classmethod
     def of(cls, source: object, arguments: Mapping[str, object]) -> Request | None:
         """None unless the source is a file or bytes, and the other arguments are plain data."""
         if _extensions.may_take_part():  # only the compiler can tell what users' passes and operators do
             return None
-        path, started = None, time.time_ns()
+        path, place, started = None, None, time.time_ns()
         try:
             spelling = _spelling(arguments)
             if isinstance(source, bytes | bytearray):
                 digest = hashlib.sha256(source).hexdigest()
             else:
-                digest = cache.digest_of_file(path := os.path.abspath(os.fsdecode(source)))  # type: ignore[arg-type]
-            return cls(cache.key_of(digest, spelling, _processor()), path, digest, started)
+                path = absolute(source)  # type: ignore[arg-type]
+                place, digest = _place_of(path), cache.digest_of_file(path)
+            return cls(cache.key_of(digest, spelling, _processor()), path, digest, started, place)
         except (OSError, TypeError, ValueError, RecursionError):
             return None
 
@@ -68,9 +71,13 @@ class Request:
         if self.path is None:
             return False
         try:
-            changes = [os.stat(path).st_ctime_ns for path in (self.path, *map(self._path_of, beside))]
+            # A link or a folder on the way to a file may have been switched to one that is itself old.
+            ways = [self._path_of(way) for name in beside for way in accumulate(name.split("/"), os.path.join)]
+            changes = [status(path).st_ctime_ns for path in (self.path, *ways) for status in (os.stat, os.lstat)]
             now = time.time_ns()  # a later time is that of another machine's clock
-            return any(self.started < at <= now for at in changes) or cache.digest_of_file(self.path) != self.digest
+            if any(self.started < at <= now for at in changes) or _place_of(self.path) != self.place:
+                return True
+            return cache.digest_of_file(self.path) != self.digest
         except OSError:
             return True
 
@@ -88,6 +95,10 @@ class Request:
         if self.path is None:
             raise FileNotFoundError(name)
         return os.path.join(os.path.dirname(self.path), name)
+
+
+def _place_of(path: str) -> object:
+    return [(status.st_dev, status.st_ino) for status in map(os.stat, (path, os.path.dirname(path)))]
 
 
 def _spelling(value: object) -> object:

@@ -119,6 +119,41 @@ def test_a_file_that_changes_during_the_compile_is_not_remembered(path, monkeypa
     assert_dense(ge.compile(path), 2)
 
 
+def test_a_path_that_climbs_out_of_a_link_names_the_file_that_it_opens(path, tmp_path):
+    (tmp_path / "releases" / "2").mkdir(parents=True)
+    (tmp_path / "current").symlink_to("releases/2")
+    onnx.save(dense(-WEIGHT), tmp_path / "releases" / path.name)
+    climbing = tmp_path / "current" / ".." / path.name
+    assert_dense(ge.InferenceSession(climbing).model, 2, -WEIGHT)
+    assert_dense(ge.compile(climbing), 2, -WEIGHT)
+    assert_dense(ge.compile(path), 2)
+
+
+@pytest.mark.parametrize("linked", [".", "data", "data/weights"])
+def test_a_link_that_is_switched_during_the_compile_is_noticed(linked, tmp_path, monkeypatch):
+    """As when a new release is deployed: its files are older than the compile, and only its weights differ."""
+    for name, weight in (("old", WEIGHT), ("new", -WEIGHT)):
+        (tmp_path / name / "data").mkdir(parents=True)
+        onnx.save(dense(weight), tmp_path / name / "dense.onnx", save_as_external_data=True, location="data/weights")
+    shutil.copytree(tmp_path / "old", tmp_path / "current")
+    link = tmp_path / "current" / linked
+    home = tmp_path if linked == "." else tmp_path / "current"  # external data must stay inside the model's folder
+    shutil.copytree(tmp_path / "new", home / "next")
+    link.symlink_to(link.rename(home / "previous"))
+
+    def compile_and_switch(*arguments):
+        image = compile_gears(*arguments)
+        link.unlink()
+        link.symlink_to(home / "next" / linked)
+        return image
+
+    compile_gears = _compilation._compile
+    with monkeypatch.context() as patch:
+        patch.setattr(_compilation, "_compile", compile_and_switch)
+        assert_dense(ge.compile(tmp_path / "current" / "dense.onnx"), 2)
+    assert_dense(ge.compile(tmp_path / "new" / "dense.onnx"), 2, -WEIGHT)
+
+
 def test_users_passes_rule_the_notes_out(path, reads, monkeypatch):
     ge.compile(path)
     monkeypatch.setattr(_extensions, "may_take_part", lambda: True)
