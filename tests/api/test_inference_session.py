@@ -1,5 +1,6 @@
 """One program, run with `import onnxruntime as ort` and with `import ge as ort`, sees the same."""
 
+import pickle
 import threading
 import warnings
 
@@ -90,6 +91,7 @@ def test_what_compiled_code_cannot_take_works_too(model, feeds):
     assert [y.type for y in ours.get_outputs()] == [y.type for y in theirs.get_outputs()]
     for each in feeds:
         assert_same(ours.run(None, each), theirs.run(None, each))
+    assert_same(pickle.loads(pickle.dumps(ours)).run(None, feeds[-1]), theirs.run(None, feeds[-1]))
 
 
 def test_a_classifier_gives_a_dict_for_each_row():
@@ -183,6 +185,8 @@ def test_a_callback_gets_the_outputs_or_the_message(sessions):
     [
         (lambda session: session.run(["row"], FEEDS), "no output 'row': did you mean 'rows'"),
         (lambda session: session.run("y", FEEDS), "a list of the outputs' names"),
+        (lambda session: session.run(session.get_outputs(), FEEDS), "a list of the outputs' names"),
+        (lambda session: session.run(None, FEEDS, 5), "must be a ge.RunOptions"),
         (lambda session: session.run(None, {"x": FEEDS["x"]}), "missing input: 'ids'"),
         (lambda session: session.run(None, FEEDS, ge.RunOptions(terminate=True)), "terminate"),
         (lambda session: session.io_binding().bind_output("y", "cuda"), "device 'cuda'"),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ge
-from ge._files import is_compiled
+from ge._files import absolute, is_compiled
 from ge._ort import description
 from ge._ort.description import Description, ModelMetadata, NodeArg
 from ge._ort.options import CPU, Providers, RunOptions, SessionOptions, providers_without_effect
@@ -47,7 +47,7 @@ class InferenceSession:
 
         self._source: Any = path_or_bytes
         if is_path := isinstance(path_or_bytes, str | os.PathLike):
-            self._source = os.path.abspath(os.fsdecode(path_or_bytes))
+            self._source = absolute(path_or_bytes)
         self.model: ge.Model | None = None
         if is_compiled(self._source) if is_path else isinstance(self._source, bytes) and self._source.startswith(MAGIC):
             self.model = ge.load(self._source, options.intra_op_num_threads or None)
@@ -107,15 +107,21 @@ class InferenceSession:
 
         return PreparedModel(self._source, self._options.for_compiling())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles again what is compiled at a run."""
+        return {name: value for name, value in vars(self).items() if name != "_prepared"}
+
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """The named outputs, or all of them. A sequence is a list of arrays, and an empty optional is None."""
         if run_options is not None:
+            if not isinstance(run_options, RunOptions):
+                raise GeError(f"run_options must be a ge.RunOptions, not {run_options!r}")
             run_options.report(["only_execute_path_to_fetches"] * run_options.only_execute_path_to_fetches)
             if run_options.terminate:
                 raise GeError("the run was stopped, since `terminate` is set in its options")
-        places = self._places_of(output_names) if output_names else None
+        places = None if output_names is None else self._places_of(output_names)
         if self.model is not None and (not self._compiled_in or self._compiled_in.isdisjoint(input_feed)):
             results: list[Any] = self.model.run(input_feed)
             for name, (_, keys) in self._description.maps.items():
@@ -124,17 +130,19 @@ class InferenceSession:
         else:
             absent = {x.name: None for x in self._description.inputs if x.type.startswith("optional")}
             results = list(self._prepared.run(absent | dict(input_feed)))
-        return results if places is None else [results[place] for place in places]
+        return [results[place] for place in places] if places else results
 
     def _places_of(self, names: Sequence[str]) -> list[int]:
-        if isinstance(names, str | Mapping):
-            raise GeError("`run` takes a list of the outputs' names, or None for all, and then a dict of the inputs")
         try:
-            return [self._places[name] for name in names]
+            if not isinstance(names, str | Mapping):
+                return [self._places[name] for name in names]
+        except TypeError:
+            pass
         except KeyError as error:
             name = error.args[0]
             hint = nearest(str(name), self._places) or f": its outputs are {', '.join(map(repr, self._places))}"
             raise GeError(f"the model has no output {name!r}{hint}") from None
+        raise GeError("`run` takes a list of the outputs' names, or None for all, and then a dict of the inputs")
 
     def run_async(
         self,
@@ -208,6 +216,8 @@ class InferenceSession:
 
     def disable_fallback(self) -> None:
         """A session never falls back to anything."""
+
+    enable_fallback = disable_fallback
 
     def end_profiling(self) -> str:
         """No file is written, so there is no name to return. `ge profile` times each kernel."""
