@@ -152,10 +152,10 @@ aclError aclmdlGetInputDimsRange(const aclmdlDesc *desc, size_t index, aclmdlIOD
     return ACL_SUCCESS;
 }
 
-size_t aclmdlGetNumInputs(aclmdlDesc *desc) { return count_of(desc, INPUT); }
-size_t aclmdlGetNumOutputs(aclmdlDesc *desc) { return count_of(desc, OUTPUT); }
-size_t aclmdlGetInputSizeByIndex(aclmdlDesc *desc, size_t index) { return most_bytes(desc, INPUT, index); }
-size_t aclmdlGetOutputSizeByIndex(aclmdlDesc *desc, size_t index) { return most_bytes(desc, OUTPUT, index); }
+size_t aclmdlGetNumInputs(const aclmdlDesc *desc) { return count_of(desc, INPUT); }
+size_t aclmdlGetNumOutputs(const aclmdlDesc *desc) { return count_of(desc, OUTPUT); }
+size_t aclmdlGetInputSizeByIndex(const aclmdlDesc *desc, size_t index) { return most_bytes(desc, INPUT, index); }
+size_t aclmdlGetOutputSizeByIndex(const aclmdlDesc *desc, size_t index) { return most_bytes(desc, OUTPUT, index); }
 const char *aclmdlGetInputNameByIndex(const aclmdlDesc *desc, size_t index) { return name_of(desc, INPUT, index); }
 const char *aclmdlGetOutputNameByIndex(const aclmdlDesc *desc, size_t index) { return name_of(desc, OUTPUT, index); }
 aclDataType aclmdlGetInputDataType(const aclmdlDesc *desc, size_t index) { return type_of(desc, INPUT, index); }

@@ -60,11 +60,11 @@ ACL_API aclError aclmdlBundleUnload(uint32_t bundleId);
 ACL_API aclmdlDesc *aclmdlCreateDesc(void);
 ACL_API aclError aclmdlGetDesc(aclmdlDesc *desc, uint32_t modelId);
 ACL_API aclError aclmdlDestroyDesc(aclmdlDesc *desc);
-ACL_API size_t aclmdlGetNumInputs(aclmdlDesc *desc);
-ACL_API size_t aclmdlGetNumOutputs(aclmdlDesc *desc);
+ACL_API size_t aclmdlGetNumInputs(const aclmdlDesc *desc);
+ACL_API size_t aclmdlGetNumOutputs(const aclmdlDesc *desc);
 /* The most bytes that the tensor can have, or 0 if there is no bound. */
-ACL_API size_t aclmdlGetInputSizeByIndex(aclmdlDesc *desc, size_t index);
-ACL_API size_t aclmdlGetOutputSizeByIndex(aclmdlDesc *desc, size_t index);
+ACL_API size_t aclmdlGetInputSizeByIndex(const aclmdlDesc *desc, size_t index);
+ACL_API size_t aclmdlGetOutputSizeByIndex(const aclmdlDesc *desc, size_t index);
 ACL_API const char *aclmdlGetInputNameByIndex(const aclmdlDesc *desc, size_t index);
 ACL_API const char *aclmdlGetOutputNameByIndex(const aclmdlDesc *desc, size_t index);
 ACL_API aclError aclmdlGetInputIndexByName(const aclmdlDesc *desc, const char *name, size_t *index);

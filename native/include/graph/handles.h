@@ -103,7 +103,7 @@ public:
     Options() = default;
     Options(const std::map<AscendString, AscendString> &options) { Add(options); }
     Options(const std::map<std::string, std::string> &options) { Add(options); }
-    Options(std::initializer_list<std::pair<AscendString, AscendString>> options) { Add(options); }
+    Options(std::initializer_list<std::pair<Text, Text>> options) { Add(options); }
 
     operator GeOptions() const { return GeOptions{strings_.data(), strings_.size() / 2}; }
 

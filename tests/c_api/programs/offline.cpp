@@ -141,7 +141,7 @@ CASE(refused_builds) {
     const op::Data y("y");
     unknown.SetInput("x", y);
     REFUSED("Strange: node 'strange'", aclgrphBuildModel(*Graph::ConstructFromInputs({y}, "g"), {}, buffer));
-    REFUSED("'nope'", aclgrphBuildModel(relu_graph({2}), {{ir_option::INPUT_SHAPE, "nope:1"}}, buffer));
+    REFUSED("'nope'", aclgrphBuildModel(relu_graph({2}), {{ir_option::INPUT_SHAPE, string("nope:1")}}, buffer));
     REFUSED("must be one of", aclgrphBuildInitialize({{ir_option::PRECISION_MODE, "fast"}}));
     REFUSED("empty", aclgrphSaveModel("model", buffer));
     OK(aclgrphBuildModel(relu_graph({2}), {}, buffer));
@@ -198,7 +198,8 @@ CASE(acl_queries_and_streams) {
     aclmdlIODims dims;
     aclmdlIODimsRange range;
     size_t index = 9, work = 0, weights = 0;
-    CHECK(aclmdlGetNumInputs(model.desc) == 1 && aclmdlGetNumOutputs(model.desc) == 1);
+    const aclmdlDesc *read_only = model.desc;
+    CHECK(aclmdlGetNumInputs(read_only) == 1 && aclmdlGetNumOutputs(read_only) == 1);
     CHECK(!aclmdlGetOutputIndexByName(model.desc, "output_0_relu_0", &index) && index == 0);
     CHECK(aclmdlGetInputDataType(model.desc, 0) == ACL_FLOAT &&
           aclmdlGetOutputDataType(model.desc, 1) == ACL_DT_UNDEFINED);
