@@ -64,6 +64,15 @@ def test_a_model_needs_only_the_extensions_that_it_uses(name, target, needed):
     assert set(compiled(narrow_case(name)[0], target, precision="bf16").features) - set(target.features) == needed
 
 
+@pytest.mark.parametrize("name", ["small weights", "floats"])
+def test_a_target_with_narrowed_vectors(name):
+    graph, [feeds] = narrow_case(name)
+    model = compiled(graph, dataclasses.replace(NATIVE, vector_bytes=16), precision="bf16")
+    np.testing.assert_array_equal(model.run(feeds)[0], interpret(graph, feeds)[0])
+    halved = dataclasses.replace(resolve_target("x86-64-v4+vnni+bf16+amx"), vector_bytes=32)
+    assert compiled(graph, halved, precision="bf16").features == halved.features
+
+
 def test_float32_stays_float32_unless_asked():
     target = resolve_target("x86-64-v4+vnni+bf16+amx")
     assert compiled(narrow_case("floats")[0], target).features == target.features

@@ -32,7 +32,7 @@ def tiles(graph, **options):
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS.keys())
 @pytest.mark.parametrize(
     ("shape", "filters", "pads"),
-    [((2, 35, 31, 45), 50, SAME), ((1, 200, 5, 6), 192, SAME), ((1, 32, 40, 40), 32, [(0, 3), (2, 0)])],
+    [((2, 35, 31, 45), 50, SAME), ((2, 200, 5, 6), 192, SAME), ((1, 32, 40, 40), 32, [(0, 3), (2, 0)])],
 )
 def test_fixed_sizes(target, shape, filters, pads):
     graph = layer(shape, filters, pads)

@@ -58,12 +58,18 @@ _TILE_DOTS = (Dot(U8, I8, "amx-int8", 16, "x86.tdpbusd"), Dot(BF16, BF16, "amx-b
 
 def vector_dot(target: Target, left: DType) -> Dot | None:
     """The best instruction on vectors for a left side of this type."""
-    return next((dot for dot in _DOTS if dot.left is left and target.has(dot.feature)), None)
+    return _best(_DOTS, target, left)
 
 
 def tile_dot(target: Target, left: DType) -> Dot | None:
     """The instruction on AMX's tile registers for a left side of this type."""
-    return next((dot for dot in _TILE_DOTS if dot.left is left and target.has(dot.feature)), None)
+    return _best(_TILE_DOTS, target, left)
+
+
+def _best(dots: Sequence[Dot], target: Target, left: DType) -> Dot | None:
+    """A user's target may keep to narrower vectors than its features have."""
+    fitting = (dot for dot in dots if dot.lanes <= target.lanes(dot.total))
+    return next((dot for dot in fitting if dot.left is left and target.has(dot.feature)), None)
 
 
 def add_dots(e: Emitter, dot: Dot, lefts: Sequence[Val], rights: Sequence[Val], total: Val) -> Val:
