@@ -12,7 +12,7 @@ from gecore.ir.text import show
 
 def digest_of(typed: TypedGraph) -> str:
     hashed = hashlib.sha256(repr((typed.state, typed.stream_labels)).encode())
-    hashed.update(show(typed.graph, max_elements=0).encode())
+    hashed.update(show(typed.graph, max_elements=1).encode())  # a NumPy number is shown as an array of one
     graphs = [typed.graph]
     for graph in graphs:
         for node in graph:
