@@ -53,7 +53,9 @@ def local_path(path: str | os.PathLike[str]) -> str:
         raise GeError(f"'{text}' is not a path: mount that storage, so that every machine sees it as a folder")
     if not text or "\0" in text:
         raise GeError(f"{text!r} is not a path")
-    return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
+    text = os.path.expanduser(text.removeprefix("file://"))
+    # After a link, ".." leads elsewhere than it seems to.
+    return os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text)
 
 
 def read_footers(inputs: Sequence[str | os.PathLike[str]]) -> tuple[list[File], pa.Schema]:
