@@ -31,7 +31,8 @@ def module_and_inputs(workload: str) -> tuple:
 
 
 def serve(engine: str, workload: str, freeze: bool, cache: str, pipe: Connection) -> None:
-    os.environ.update(GE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_FREEZING=str(int(freeze)))
+    os.environ.update(GE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache)
+    os.environ["TORCHINDUCTOR_FREEZING"] = str(int(freeze and engine == "inductor"))  # Dynamo reads it too
     os.environ["TMPDIR"] = cache  # where Inductor keeps its precompiled headers
     tempfile.tempdir = None
     import torch

@@ -8,6 +8,7 @@ import weakref
 
 import pytest
 import torch
+import torch._inductor.config
 import torch.nn.functional as F
 from torch import nn
 
@@ -97,9 +98,10 @@ def test_parameters_are_never_stale(compilations):
     assert len(compilations) == 1
 
 
-def test_frozen_weights_are_constants_of_each_module(compilations):
+@pytest.mark.parametrize("inductor_freezes", [False, True])
+def test_frozen_weights_are_constants_of_each_module(compilations, inductor_freezes):
     first, second, x = small_cnn(), small_cnn(), torch.randn(2, 3, 8, 8)
-    with torch.inference_mode():
+    with torch.inference_mode(), torch._inductor.config.patch(freezing=inductor_freezes):
         for model in (first, second, first):
             assert_close(compiled(model, freeze=True)(x), model(x))
     assert [len(model.inputs) for model in compilations] == [1, 1]
@@ -135,6 +137,15 @@ def test_a_buffer_that_changes_is_not_frozen(compilations):
             assert_close(fast(x), model.linear(x) * call + model.shift)
             model.shift.add_(1)
     assert len(compilations) == 2
+
+
+def test_a_buffer_made_in_inference_mode_is_not_frozen():
+    with torch.inference_mode():
+        model, x = nn.BatchNorm1d(3).eval(), torch.randn(2, 3)
+        fast = compiled(model, freeze=True)
+        for _ in range(2):
+            assert_close(fast(x), model(x))
+            model.running_mean.add_(1)
 
 
 def test_freeze_says_that_it_has_no_effect_on_training():

@@ -199,3 +199,15 @@ def test_what_is_no_program_is_refused(pt2, tmp_path):
             ge.compile(source)
     with pytest.raises(ge.GeError, match="PyTorch cannot export"):
         ge.torch.export(lambda x: x if x.sum() > 0 else -x, torch.ones(2), tmp_path / "m.om")
+
+
+def test_one_tensor_may_be_the_example_of_two_arguments(tmp_path):
+    class Difference(nn.Module):
+        def forward(self, a, b):
+            return a - 2 * b
+
+    module, example = Difference(), torch.ones(3)
+    model = ge.torch.export(module, (example, example), tmp_path / "m.om")
+    assert_runs_like(model, module, torch.randn(3), torch.randn(3))
+    ge.torch.dynamo_export(example, b=example, model=module, export_path=tmp_path, dynamic=True)
+    assert_runs_like(ge.compile(tmp_path / "export.air"), module, torch.randn(5), torch.randn(5))

@@ -69,6 +69,19 @@ def test_each_gear_gets_static_code(compilations):
     assert [model.outputs[0].shape for model in compilations] == [(2, 2), (8, 2)]
 
 
+def test_modules_of_one_kind_may_have_different_gears():
+    for sizes in ([2, 8], [3, 5]):
+        module, inputs = nn.Linear(3, 2), [torch.randn(size, 3) for size in sizes]
+        fast = torch.compile(module, backend=torchair.get_npu_backend())
+        torchair.inference.set_dim_gears(inputs[0], {0: sizes})
+        with torch.no_grad():
+            assert_close([fast(x) for x in inputs], [module(x) for x in inputs])
+
+
+def test_a_converters_tensors_have_torchairs_name():
+    assert torchair.ge.Tensor is ge.es.TensorHolder
+
+
 @pytest.mark.parametrize("gears", [{0: [2]}, {0: [0, 2]}, {2: [1, 2]}, [1, 2], {0: range(1, 200)}])
 def test_bad_gears(gears):
     with pytest.raises(AssertionError):

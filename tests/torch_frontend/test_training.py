@@ -104,3 +104,13 @@ def test_each_draw_is_its_own_also_under_checkpointing():
         y = run(x)
         results.append((y, torch.autograd.grad(y.sum(), x)))
     assert_close(*results)
+
+
+def test_a_retained_graph_runs_backward_again():
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1)), torch.randn(4, 3)
+    expected = torch.autograd.grad(model(x).sum(), model[0].weight)
+    fast = compiled(model)
+    fast(x).sum().backward()
+    loss = fast(x).sum()
+    for retain in (True, False):
+        assert_close(torch.autograd.grad(loss, model[0].weight, retain_graph=retain), expected)

@@ -16,6 +16,7 @@ from ge.torch._backend import backend, get_npu_backend
 from ge.torch._config import CompilerConfig
 
 if TYPE_CHECKING:
+    from ge.torch import ge
     from ge.torch._converters import register_fx_node_ge_converter
     from ge.torch._export import dynamo_export, export
 
@@ -24,6 +25,7 @@ __all__ = [
     "backend",
     "dynamo_export",
     "export",
+    "ge",
     "get_npu_backend",
     "inference",
     "register_fx_node_ge_converter",
@@ -35,6 +37,8 @@ _HOMES = {"dynamo_export": "_export", "export": "_export", "register_fx_node_ge_
 if not TYPE_CHECKING:  # or else type checkers would accept any name in this module
 
     def __getattr__(name: str) -> object:
+        if name == "ge":
+            return importlib.import_module("ge.torch.ge")
         if name in _HOMES:
             return getattr(importlib.import_module(f"ge.torch.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'ge.torch' has no attribute {name!r}")

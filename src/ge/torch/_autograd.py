@@ -34,6 +34,8 @@ def compile_module(module: fx.GraphModule, examples: Sequence[Any], settings: Se
         if settings.freeze and weights.parameters:
             message = "freeze has no effect where gradients are computed: run the model under torch.no_grad()"
             warnings.warn(message, stacklevel=2)
+        # We never write over a saved tensor, and the permission to do so would forbid `backward(retain_graph=True)`.
+        torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
         fix_windows(graph.graph)
         return CompiledGraph(graph, unfrozen, weights, gears)
 

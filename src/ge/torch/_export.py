@@ -24,6 +24,18 @@ class _Function(torch.nn.Module):  # type: ignore[misc]
         self.forward = function
 
 
+def _distinct(examples: Any) -> Any:
+    """A tensor that is the example of two arguments would be traced as one, so that the model ignored the other."""
+    seen = set[int]()
+
+    def own(x: torch.Tensor) -> torch.Tensor:
+        is_repeated = id(x) in seen
+        seen.add(id(x))
+        return x.detach().clone() if is_repeated else x
+
+    return pytree.tree_map_only(torch.Tensor, own, examples)
+
+
 def _traced(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> ExportedSource:
     module = getattr(module, "_orig_mod", module)  # inside what torch.compile gives
     if not callable(module):
@@ -31,8 +43,11 @@ def _traced(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sh
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     module = module if isinstance(module, torch.nn.Module) else _Function(module)
     try:
+        kwargs = dict(kwargs or {})
+        if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # which knows tensors by their identity
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         with torch.no_grad(), whole_recurrent_layers():
-            program = torch.export.export(module, args, kwargs and dict(kwargs), dynamic_shapes=dynamic_shapes)
+            program = torch.export.export(module, *_distinct((args, kwargs)), dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise GeError(f"PyTorch cannot export the module. {type(error).__name__}: {error}") from error
     return ExportedSource(program)

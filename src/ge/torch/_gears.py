@@ -40,12 +40,23 @@ class Gears:
         return {size: where for size, where in found.items() if size in self.symbols}
 
     def checking(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The function, refusing inputs that fit no gear."""
+        """The function, refusing inputs that fit no gear.
+
+        Dynamo runs one graph for all modules of a kind, so a later input may bring the gears of another.
+        """
+        listed = [list(self.sizes.values())]
+
+        def fits(given: tuple[int, ...], lists: Sequence[Sequence[int]]) -> bool:
+            return given in zip(*lists) if self.go_together else all(map(operator.contains, lists, given))
 
         def checked(*args: Any) -> Any:
-            given, lists = tuple(args[place].shape[axis] for place, axis in self.sizes), list(self.sizes.values())
-            if not (given in zip(*lists) if self.go_together else all(map(operator.contains, lists, given))):
-                raise GearError(f"the sizes {list(given)} fit no gear: set_dim_gears has listed {lists}")
+            marks = [getattr(args[place], "dim_gears", {}).get(axis, ()) for place, axis in self.sizes]
+            if all(marks) and marks not in listed:
+                listed.append(marks)
+            given = tuple(args[place].shape[axis] for place, axis in self.sizes)
+            if not any(fits(given, lists) for lists in listed):
+                choices = " and ".join(map(str, listed))
+                raise GearError(f"the sizes {list(given)} fit no gear: set_dim_gears has listed {choices}")
             return function(*args)
 
         return checked if self.sizes else function

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch._aot_autograd.descriptors import BufferAOTInput, ParamAOTInput, PlainAOTInput
 
 import ge
 from ge.torch._calls import SegmentCall
@@ -70,7 +70,8 @@ class _Variant:
 class CompiledGraph:
     """Dynamo runs one graph for all modules of a kind, so frozen code is kept by the identity of its parameters.
 
-    A buffer that turns out to change, as a cache of keys does, stops being frozen.
+    A buffer that turns out to change, as a cache of keys does, stops being frozen. One whose changes cannot be seen,
+    since it was made in inference mode, never is.
     """
 
     def __init__(self, module: fx.GraphModule, settings: Settings, weights: Weights, gears: Gears) -> None:
@@ -79,17 +80,18 @@ class CompiledGraph:
         self._inputs = module.graph.find_nodes(op="placeholder")
         written = [getattr(each, "mutated_input", None) for each in module.graph.output_node().meta.get("desc", ())]
 
-        def places_of(originals: Collection[int]) -> list[int]:
+        def places_of(originals: Collection[int], attribute: type) -> list[int]:
+            """Where Inductor's `freezing` is set, Dynamo makes weights attributes of its graph, and not inputs."""
+            inputs = set(map(PlainAOTInput, originals))
             return [
                 place
                 for place, node in enumerate(self._inputs)
-                if isinstance(origin := node.meta.get("desc"), PlainAOTInput)
-                and origin.idx in originals
+                if (isinstance(origin := node.meta.get("desc"), attribute) or origin in inputs)
                 and origin not in written
                 and all(isinstance(size, int) for size in meta_of(node).shape)
             ]
 
-        parameters, buffers = places_of(weights.parameters), places_of(weights.buffers)
+        parameters, buffers = places_of(weights.parameters, ParamAOTInput), places_of(weights.buffers, BufferAOTInput)
         self._resident = {self._inputs[place] for place in (*parameters, *buffers)}
         self._parameters, self._buffers = (parameters, buffers) if settings.freeze else ([], [])
         self._pick_parameters, self._geared = _picker(self._parameters), gears.axes_among(self._inputs)
@@ -110,7 +112,7 @@ class CompiledGraph:
 
     def _add_variant(self, key: tuple[int, ...], args: Sequence[Any]) -> _Variant:
         with self._lock, no_full_collections():
-            buffers = self._buffers
+            buffers = [place for place in self._buffers if not args[place].is_inference()]
             if (old := self._variants.get(key)) is not None:
                 states = zip(old.frozen_buffers, old.states, _states(old.pick(args)))
                 buffers = [place for place, before, now in states if before == now]
