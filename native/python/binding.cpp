@@ -200,10 +200,11 @@ struct GpuOutputs {
                 nb::object pair = checked(call_or_park(self->function.ptr(), arguments.ptr()));
                 self->made[index] = nb::object(pair[0]);
                 *data = PyLong_AsVoidPtr(nb::object(pair[1]).ptr());
+                if (PyErr_Occurred()) throw nb::python_error();
             } catch (nb::python_error &error) {
-                error.restore();
+                self->failure.emplace(std::move(error));
             }
-            return !PyErr_Occurred();
+            return !self->failure;
         });
     }
 
@@ -211,6 +212,7 @@ struct GpuOutputs {
     nb::handle function;
     nb::list made;
     ReleasedGil *gil;
+    std::optional<nb::python_error> failure;
 };
 
 class Model {
@@ -260,7 +262,7 @@ public:
         if (feeds.size() != input_count || out.size() != outputs.size()) throw nb::value_error("wrong counts");
         CallArray<ge_tensor> tensors(count);
         CallArray<bool> on_gpu(count);
-        GpuOutputs results{outputs, allocate, {}, nullptr};
+        GpuOutputs results{outputs, allocate, {}, nullptr, {}};
         for (size_t i = 0; i < count; i++) {
             const Port &port = i < input_count ? inputs[i] : outputs[i - input_count];
             nb::object value = i < input_count ? feeds[i] : out[i - input_count];
@@ -285,6 +287,7 @@ public:
             status = ge_model_run(model_.get(), tensors.data(), input_count, tensors.data() + input_count,
                                   outputs.size(), &options, &error);
         }
+        if (results.failure) results.failure->restore();
         raise_unless_ok(status, error);
         return results.made;
     }

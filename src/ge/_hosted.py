@@ -54,8 +54,12 @@ class HostedModel(Model):
         self.inputs, self.outputs = list(map(declared, self.inputs)), list(map(declared, self.outputs))
         self.optional_inputs = list(map(declared, self.optional_inputs))
 
-    def run(self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None) -> list[Array]:
+    def run(
+        self, feeds: Feeds, timeout: float | None = None, *, out: Destinations | None = None, stream: object = None
+    ) -> list[Array]:
         """As `Model.run`. Strings are `str`s or UTF-8 bytes. `timeout` cannot stop a host operator."""
+        if stream is not None:
+            raise GeError("a model with strings takes and returns arrays of the host, so it cannot run on a stream")
         if out is not None:
             raise GeError("out= is not supported for a model with strings")
         if self.has_state:

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from compiling import check, compiled, random_feeds, traced, weights
+from compiling import NATIVE, check, compiled, random_feeds, traced, weights
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph
 from gecore.ir.symbolic import Symbol
@@ -12,6 +12,7 @@ from gecore.ir.types import TensorType
 from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder
 from gecore.ops.reference import interpret
+from random_graphs import assert_same
 
 N = Symbol("n", 1, 4096).dim
 
@@ -106,6 +107,14 @@ def test_products_are_rounded_only_on_request(gpu, precision, least, most):
 
     assert error() < 1e-6
     assert least < error(precision=precision) < most
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_packed_weights_are_unpacked_in_their_product(gpu, rows):
+    graph = traced(lambda x: p.matmul(x, weights(256, 128)), x=(rows, 256))
+    feeds, (ours, cpus) = random_feeds(graph), (compiled(graph, t, precision="int4-weights") for t in (gpu, NATIVE))
+    assert ours.summary.weight_bytes < 256 * 128
+    assert_same(ours.run(feeds), cpus.run(feeds))
 
 
 def typed(function, dtype, *arrays):

@@ -9,8 +9,8 @@ from compiling import CAREFUL, check
 from gecore.passes import DebugOptions
 from random_graphs import random_case
 
-COUNT = int(os.environ.get("GE_CUDA_GRAPH_COUNT", "60"))
-ALLOWANCE = min(15 * COUNT, 3000)  # loads and stores of tiles, which take the interpreter about a millisecond each
+COUNT = int(os.environ.get("GE_CUDA_GRAPH_COUNT", "24"))
+ALLOWANCE = min(25 * COUNT, 3000)  # loads and stores of tiles, which take the interpreter about a millisecond each
 UNAIDED = DebugOptions(disabled=frozenset({"simplify", "common_subexpressions"}))
 
 

@@ -108,6 +108,13 @@ def test_a_host_operator_gets_copies(gpu):
     np.testing.assert_array_equal(compiled(graph, gpu).run([X])[0], 2 * X[X > 1] + 1)
 
 
+def test_the_tools_for_cpu_code_refuse():
+    model = model_of("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    for tool in (ge.profile, ge.verify):
+        with pytest.raises(ge.GeError, match=r"[CG]PU"):
+            tool(model)
+
+
 def test_threads_share_a_model():
     model = model_of(LOOKUP)
     with ThreadPoolExecutor(3) as threads:

@@ -5,6 +5,9 @@ import operator
 
 import pytest
 
+import ge
+from compiling import compiled, traced
+
 torch = pytest.importorskip("torch")
 
 
@@ -68,10 +71,21 @@ def test_the_attention_of_gpus_is_taken_where_only_its_result_counts(dropout, re
         torch.testing.assert_close(torch.fx.GraphModule({}, graph)(x), expected)
 
 
+def test_a_model_reads_tensors_where_they_lie(device, gpu, request, monkeypatch):
+    model, x = compiled(traced(lambda x: x * 2, x=(3, 3)), gpu), torch.randn(3, 3).to(device)
+    if device == "cpu":
+        request.getfixturevalue("driver").memory.adopt(x.data_ptr(), x.nbytes, x)
+        monkeypatch.setattr("gecore.runtime.gpu.gpu_of", lambda value: None if value is None else 0)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda _: 0)
+        monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda self, stream: torch.to_dlpack(self))
+    assert model.run([x])[0].numpy().tolist() == (x * 2).tolist()
+    for wrong, message in [(x.T, "dense and row-major"), (x.double(), "must be float32, not float64")]:
+        with pytest.raises(ge.GeError, match=message):
+            model.run([wrong])
+
+
 @pytest.mark.usefixtures("real_gpu")
 def test_tensors_cross_by_dlpack_on_a_side_stream(gpu):
-    from compiling import compiled, traced
-
     model = compiled(traced(lambda x: x * 2, x=(1 << 22,)), gpu)
     with torch.cuda.stream(torch.cuda.Stream()):
         x = torch.randn(1 << 22, device="cuda").sort().values

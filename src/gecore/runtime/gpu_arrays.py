@@ -58,7 +58,7 @@ class GpuArray:
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int, stream: int, spares: Spares) -> None:
         self.shape, self.dtype, self.gpu = shape, dtype, gpu
-        self._stream, self._spares = stream, spares
+        self.stream, self._spares = stream, spares
         self._block = spares.take(gpu, math.prod(shape) * dtype.itemsize, stream)
 
     def __del__(self) -> None:
@@ -72,7 +72,7 @@ class GpuArray:
     def numpy(self) -> npt.NDArray[Any]:
         """A copy in the host's memory, once the run has finished."""
         array = np.empty(self.shape, self.dtype)
-        _native.cuda_copy(self.gpu, array.ctypes.data, self.address, array.nbytes, self._stream)
+        _native.cuda_copy(self.gpu, array.ctypes.data, self.address, array.nbytes, self.stream)
         return array
 
     def __array__(self, *args: object, **options: object) -> npt.NDArray[Any]:
@@ -94,10 +94,10 @@ class GpuArray:
         codes = [code for code, name in TYPE_NAMES.items() if name.format(bits) == self.dtype.name]
         if not codes:
             raise BufferError(f"DLPack has no type for {self.dtype} with one element in a byte")
-        if (stream := stream or DEFAULT_STREAM) != self._stream:
+        if (stream := stream or DEFAULT_STREAM) != self.stream:
             self._block.stream = None
             if stream != _NO_ORDERING:
-                _native.cuda_order(self.gpu, self._stream, stream)
+                _native.cuda_order(self.gpu, self.stream, stream)
         return _native.make_capsule(self, self.gpu, self.address, self.shape, codes[0], bits)
 
     def __repr__(self) -> str:
@@ -115,7 +115,12 @@ class Borrowed:
 
 def gpu_of(value: Any) -> int | None:
     """The GPU on which a tensor lies, or None for anything else."""
-    kind, number = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
+    if getattr(value, "is_cuda", None) is True:  # PyTorch answers this far sooner
+        return int(value.get_device())
+    try:
+        kind, number = value.__dlpack_device__()
+    except Exception:  # no tensor, or one that DLPack has no device for: the host's path says what is wrong
+        return None
     return int(number) if kind in (_CUDA, _CUDA_MANAGED) else None
 
 

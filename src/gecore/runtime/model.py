@@ -107,7 +107,7 @@ class Model:
     def _gpu_runs(self) -> GpuRuns:
         from gecore.runtime.gpu import GpuRuns
 
-        return GpuRuns(len(self.outputs))
+        return GpuRuns(self)
 
     def _convert_and_run(
         self, feeds: Feeds, timeout: float | None, out: Destinations | None, stream: object
