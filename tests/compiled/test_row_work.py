@@ -10,7 +10,7 @@ from gecore.ops.activations import SoftmaxV2
 from gecore.ops.normalisation import GroupNorm, standardise
 from gecore.ops.reference import interpret
 from gecore.planning.elements import Decay
-from gecore.planning.kernels import nests
+from gecore.planning.kernels import Chain, nests
 from gecore.planning.plan import Launch
 
 N = Symbol("n", 0, 2000).dim
@@ -75,6 +75,15 @@ def test_a_full_sort_is_stable(dtype, descending):
     for length in (0, 1, 2, 67, 256):
         feeds = {"x": rng.choice(values, (2, length))}
         np.testing.assert_array_equal(model.run(feeds)[0], interpret(graph, feeds)[0])
+
+
+@pytest.mark.parametrize(("rows", "depth", "chained"), [(8192, 128, True), (16, 32, True), (128, 1024, False)])
+def test_attention_is_a_chain_but_layers_with_given_weights_are_not(rows, depth, chained):
+    width = rows if chained else 4096
+    graph = traced(
+        lambda x, a, b: p.matmul(p.tanh(p.matmul(x, a)), b), x=(rows, depth), a=(depth, width), b=(width, depth)
+    )
+    assert isinstance(kernels_of(graph)[0], Chain) == chained
 
 
 def pointwise(x):

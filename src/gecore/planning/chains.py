@@ -37,13 +37,20 @@ def form_chains(steps: Sequence[Step], own: Collection[Buffer], machine: Machine
     for start, step in enumerate(steps):
         if result.get(start) is not step or not isinstance(step, Launch):
             continue
-        if not isinstance(step.kernel, Contraction) or not isinstance(step.kernel.right, Load):
+        if not isinstance(step.kernel, Contraction) or not _may_start(step.kernel, machine):
             continue
         times = _follow(start, steps, users, own)
         if times and all(result.get(time) is steps[time] for time in times):
             parts = [_part(result.pop(time)) for time in times]
             result[times[-1]] = Launch(_chain(parts, machine))
     return [result[time] for time in sorted(result)]
+
+
+def _may_start(first: Contraction, machine: Machine) -> bool:
+    """Weights that come at run time are larger than the result, and each block of a chain would pack them anew."""
+    depth, rows = typical(volume(first.depth)), typical(volume(first.rows))
+    is_large = depth * typical(extent(first.column)) * first.right.dtype.size > machine.cache_bytes
+    return isinstance(first.right, Load) and not (is_large and depth > rows)
 
 
 def _part(step: Step) -> Part:
