@@ -139,7 +139,7 @@ def test_integers_at_their_limits(gpu, dtype):
     edges = np.append(edges, ~edges[2:5])
     functions = (p.div, p.rem, p.pow_, p.shl, p.shr, p.sub, p.mul, p.maximum, p.lt)
     graph, feeds = typed(
-        lambda a, b: [*(f(a, b) for f in functions), -a, p.abs_(a)], dtype, edges[:, None], edges[None]
+        lambda a, b: [*(f(a, b) for f in functions), -a, p.abs_(a), p.not_(a)], dtype, edges[:, None], edges[None]
     )
     check(graph, gpu, feeds)
 

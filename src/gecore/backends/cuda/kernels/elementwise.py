@@ -69,6 +69,8 @@ def apply(program: Program, op: str, *operands: Val) -> Val:
         return _shift(program, op, *operands)
     if dtype.is_integer and op == "pow":
         return _power(program, *operands)
+    if dtype.is_integer and op == "not":  # Triton's interpreter fails on the ~ of an unsigned number
+        return apply(program, "xor", *operands, program.constant(-1 if dtype.is_signed else dtype.highest, dtype))
     floats = _FLOAT32_RULES if dtype is DType.F32 else _FLOAT_RULES
     rules = floats if dtype.is_float else _INTEGER_RULES if dtype.is_integer else _BOOL_RULES
     return program.define(rules[op].format(*operands), DType.BOOL if op in _COMPARISONS else dtype, *operands)
