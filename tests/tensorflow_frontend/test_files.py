@@ -173,3 +173,10 @@ def test_a_long_chain_needs_no_deep_recursion():
 def test_a_bad_graph_is_refused_by_its_cause(data, options, message):
     with pytest.raises(ge.GeError, match=message):
         ge.compile(data, **options)
+
+
+def test_a_type_in_place_of_a_shape_is_refused():
+    attributes = 'attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { type: DT_STRING } }'
+    text = f'node {{ name: "x" op: "Placeholder" {attributes} }} node {{ name: "y" op: "Relu" input: "x" }}'
+    with pytest.raises(ge.GeError, match="'shape' holds no shape"):
+        ge.compile(text.encode())

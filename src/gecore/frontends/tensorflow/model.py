@@ -91,7 +91,10 @@ class Model:
     def shape_at(self, ref: Ref, is_given: bool = False) -> DeclaredShape | None:
         """The declared shape of a tensor that is fed. A bool of unknown rank is taken for a switch."""
         node = self.nodes[ref.node]
-        shape = node.attribute("shape") if node.op.startswith("Placeholder") else None
+        try:
+            shape = node.attribute("shape") if node.op.startswith("Placeholder") else None
+        except Unsupported:
+            raise GeError(f"node '{node.name}' ({node.op}): the attribute 'shape' holds no shape") from None
         if (
             isinstance(shape, tuple)
             and not shape
