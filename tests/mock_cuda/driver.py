@@ -106,7 +106,7 @@ class Driver:
     def reset(self):
         self.capabilities, self.capacity = [90, 80], 1 << 30
         self.calls, self.breaches, self.launched = Counter(), [], []
-        self.allowance = math.inf  # of loads and stores. Once it is spent, kernels do nothing
+        self.allowance = math.inf  # of loads and stores. Once it is spent, kernels do nothing and waits fail
         self.failures = {}  # for a function's name: after how many calls it fails once, and with which result
 
     def _load(self, folder):
@@ -255,6 +255,7 @@ class Driver:
 
     def cuStreamSynchronize(self, stream):
         self.stream(stream).run_until(self.stream(stream).end)
+        return LAUNCH_FAILED if self.allowance < 0 else 0  # or a loop would wait for ever for its condition
 
     def cuStreamWaitEvent(self, stream, event, flags: c_uint):
         other, count = self.get(event, Event).place
