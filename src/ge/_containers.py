@@ -101,8 +101,12 @@ def put_together(
 
 def map_keys(model: onnx.ModelProto) -> dict[str, list[int | str]]:
     """The keys of each tensor that a ZipMap turns into a list of dicts."""
+
+    def keys(attribute: onnx.AttributeProto) -> list[int | str]:
+        return [*attribute.ints, *(text.decode(errors="replace") for text in attribute.strings)]
+
     return {
-        name: [key for x in node.attribute for key in (*x.ints, *(text.decode(errors="replace") for text in x.strings))]
+        name: [key for x in node.attribute for key in keys(x)]
         for node in model.graph.node
         if node.op_type == "ZipMap"
         for name in node.output

@@ -58,8 +58,8 @@ class _Lifter:
         targets = []
         for node in nodes:
             twin = built.insert(self._operator(node, names[node]))
-            for port, x in enumerate(node.inputs):
-                twin.set_input(port, x and values[x])
+            for port, operand in enumerate(node.inputs):
+                twin.set_input(port, operand and values[operand])
             values.update(zip(node.outputs, twin.outputs))
             targets += [twin] * _has_effect(node)
         editing.set_outputs(built, [values[y] for y in typed.outputs])

@@ -61,8 +61,10 @@ class Region:
 def names_in(graph: Graph) -> UniqueNames:
     """The names that new nodes and subgraphs must avoid."""
     names = UniqueNames()
-    for each in (*editing.all_nodes(graph), *editing.all_subgraphs(graph)):
-        names.take(each.name)
+    for node in editing.all_nodes(graph):
+        names.take(node.name)
+    for subgraph in editing.all_subgraphs(graph):
+        names.take(subgraph.name)
     return names
 
 
