@@ -118,7 +118,7 @@ def classifier(feed, is_training):
     x, moments = feed.normal(2, 3, 3, 4), [tf.fill([4], value) for value in (1.5, 0.5, 0.25, 2.0)]
 
     def trained():
-        return v1.nn.fused_batch_norm(tf.linalg.expm(x[..., :3])[..., :1] + x, *moments[:2])[0]
+        return v1.nn.fused_batch_norm(tf.linalg.cholesky(x[..., :3])[..., :1] + x, *moments[:2])[0]
 
     y = tf.cond(is_training(), trained, lambda: v1.nn.fused_batch_norm(x, *moments, is_training=False)[0])
     with tf.control_dependencies([v1.assert_less(x, 1e9), tf.print(x[0, 0, 0, :0], end="")]):
@@ -142,7 +142,7 @@ def test_what_is_left_of_training_is_pruned(is_training):
 
 def test_a_switch_that_is_an_input_can_be_fixed():
     graph, _, _ = built(lambda feed: classifier(feed, lambda: v1.placeholder(tf.bool, name="is_training")))
-    with pytest.raises(ge.GeError, match="MatrixSolve"):
+    with pytest.raises(ge.GeError, match="Cholesky"):
         ge.compile(encoded(graph))
     assert ge.compile(encoded(graph), constants={"is_training:0": False}).summary.kernels == 1
 
