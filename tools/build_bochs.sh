@@ -4,8 +4,8 @@ set -eu
 cd "$1"
 # Three instructions do not follow Intel's manual there. TDPBUSD takes its signed bytes for unsigned ones,
 sed -i '/Bit32u DPBDUS/,/^}/{s/Bit32s(ybyte/Bit8s(ybyte/;s/Bit32u(xbyte/Bit32s(xbyte/}' cpu/avx/amx.cc
-# VDPBF16PS masks its load though it has no mask,
-sed -i '/BX_IA_EVEX_VDPBF16PS/s/LOAD_BROADCAST_MASK_VectorD/LOAD_BROADCAST_VectorD/' cpu/decoder/ia_opcodes_evex.def
+# VDPBF16PS masks its load though it has no mask, and scales its displacement as for one element,
+sed -i '/BX_IA_EVEX_VDPBF16PS/{s/BROADCAST_MASK_/BROADCAST_/;s/OP_mVdq32/OP_mVdq/}' cpu/decoder/ia_opcodes_evex.def
 # and VPSRAVQ does not shift by 64.
 sed -i 's/if(shift > 64)/if(shift > 63)/' cpu/simd_int.h
 [ -f Makefile ] || ./configure --enable-x86-64 --enable-cpu-level=6 --enable-avx --enable-evex --enable-amx \
