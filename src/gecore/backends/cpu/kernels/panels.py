@@ -45,6 +45,10 @@ class Grouping:
             return symbolic.ceil_div(depth, self.multiple) * self.multiple
         return depth // self.run * self.padded(self.run)
 
+    def step_length(self, kernel: Contraction) -> Dim:
+        """The room that one step of the first depth axis takes."""
+        return self.padded(volume(kernel.depth[1:])) if kernel.depth[1:] else 1
+
 
 def can_be_grouped(kernel: Contraction, dot: Dot) -> bool:
     """Whether the right side can be packed for a dot instruction, whose sums must be the kernel's."""
@@ -98,7 +102,7 @@ class PackedWeights:
     def block(self, scope: Scope, panel: Val, first: Val, stop: Val) -> Ptr:
         """The part of a panel for steps `first` to `stop` of the first depth axis."""
         before = (scope.index(self.kernel.right.dims[0]) * self.panels + panel) * scope.index(self.length)
-        each = self.grouping.padded(volume(self.kernel.depth[1:])) if self.kernel.depth[1:] else 1
+        each = self.grouping.step_length(self.kernel)
         return self.start.at((before + first * scope.index(each)) * self.width, self.dtype)
 
 

@@ -119,7 +119,7 @@ class Product:
             number = scope.index(self.kernel.right.dims[0]) * scope.index(self.panels) + panel
             strays = self.outliers.of_panel(self.frame, width, number)
         if self.prefetches:
-            each = self.grouping.padded(volume(self.kernel.depth[1:])) if self.kernel.depth[1:] else 1
+            each = self.grouping.step_length(self.kernel)
             self.ahead.set(weights.at((depth[1] - depth[0]) * scope.index(each * width), self.right.dtype))
             self.pace = (span.tiles + (self.turn_bytes - 1)) // span.tiles
         last_pass = self.one_pass or depth[1] >= scope.index(extent(self.kernel.depth[0]))
