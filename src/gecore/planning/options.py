@@ -25,6 +25,7 @@ class Machine:
     left_byte: DType | None = None  # the bytes that it can multiply by signed ones, if it has an instruction for that
     bytes_saturate: bool = False  # then two neighbouring weights that add up to more than a byte cost extra
     bfloat16_speed: int = 0  # of its products of bfloat16 over those of float32, if it has an instruction for them
+    joins_launches: bool = False  # it can start independent kernels at the cost of one
 
 
 @dataclass(frozen=True)

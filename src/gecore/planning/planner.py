@@ -48,6 +48,7 @@ from gecore.planning.plan import (
 from gecore.planning.preparation import prepare
 from gecore.planning.states import keep_states
 from gecore.planning.streams import assign_streams
+from gecore.planning.waves import form_waves
 
 
 def plan(graph: Graph, options: PlanOptions) -> Plan:
@@ -126,7 +127,9 @@ class _Planner:
             write_in_place(steps, self.buffers)
         if options.poison:
             steps = with_poison(steps, self.buffers)
-        if options.streams != 1:
+        if options.machine.joins_launches and options.streams is None and not options.stream_labels:
+            steps = form_waves(steps, checked, options.machine)
+        elif options.streams != 1:
             steps = assign_streams(steps, checked, options)
         return place_buffers(self._with_checks(steps), self.buffers, options.reuse_memory)
 
