@@ -5,7 +5,9 @@ from the one in which they were added. So a missing wait or edge gives a wrong r
 """
 
 import atexit
+import contextlib
 import ctypes
+import gc
 import inspect
 import itertools
 import math
@@ -87,6 +89,18 @@ def _put(address, value, kind=c_uint64):
     kind.from_address(address).value = value
 
 
+@contextlib.contextmanager
+def _no_collections():
+    """A model that died in the middle of a kernel would call the driver from within it, and run later work first."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _require(condition, rule):
     if not condition:
         raise Breach(rule)
@@ -127,7 +141,7 @@ class Driver:
 
     def _call(self, name, words):
         name = name.decode()
-        with self.lock:
+        with self.lock, _no_collections():
             self.calls[name] += 1
             try:
                 _require(self.started or name.startswith(_NEED_NO_CONTEXT[:3]), "the driver is not initialised")
