@@ -56,7 +56,7 @@ def test_a_module_gives_what_eager_mode_gives(device, freeze):
 
 @pytest.mark.parametrize(("dropout", "result", "is_rewritten"), [(0.0, 0, True), (0.5, 0, False), (0.0, 1, False)])
 def test_the_attention_of_gpus_is_taken_where_only_its_result_counts(dropout, result, is_rewritten):
-    from ge.torch._gpu import plain_attention
+    from gecore.frontends.torch.gpu_attention import plain_attention
 
     graph, x = torch.fx.Graph(), torch.randn(1, 2, 4, 8)
     query, target = graph.placeholder("x"), torch.ops.aten._scaled_dot_product_efficient_attention.default
@@ -69,6 +69,22 @@ def test_the_attention_of_gpus_is_taken_where_only_its_result_counts(dropout, re
     if is_rewritten:
         expected = torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.5)
         torch.testing.assert_close(torch.fx.GraphModule({}, graph)(x), expected)
+
+
+@pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])
+def test_a_program_that_was_exported_on_a_gpu_keeps_its_attention(kind):
+    """The operators that PyTorch chooses there need no GPU to be traced."""
+
+    class Attention(torch.nn.Module):
+        def forward(self, x):
+            operator = getattr(torch.ops.aten, f"_scaled_dot_product_{kind}_attention")
+            return operator(x, x, x, *(() if kind == "flash" else (None, False)), is_causal=True)[0]
+
+    x = torch.randn(1, 2, 4, 8)
+    [y] = ge.compile(torch.export.export(Attention(), (x,))).run([x.numpy()])
+    torch.testing.assert_close(
+        torch.tensor(y), torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+    )
 
 
 def test_a_model_reads_tensors_where_they_lie(device, gpu, request, monkeypatch):

@@ -19,9 +19,10 @@ from ge.torch._calls import SegmentCall
 from ge.torch._collector import no_full_collections
 from ge.torch._files import dump
 from ge.torch._gears import Gears
-from ge.torch._gpu import GpuSegmentCall, gpu_among, plain_attention, target_of
+from ge.torch._gpu import GpuSegmentCall, gpu_among, target_of
 from ge.torch._settings import REPORTED, Settings
 from gecore.errors import GeError
+from gecore.frontends.torch.gpu_attention import plain_attention
 from gecore.frontends.torch.partition import (
     Segment,
     detach_draws,

@@ -23,6 +23,7 @@ from gecore.frontends.source import Source, SourceNode, TypedGraph
 from gecore.frontends.torch.assumptions import Assumptions
 from gecore.frontends.torch.decompositions import Decompositions, export_decompositions, whole_recurrent_layers
 from gecore.frontends.torch.digest import digest_of
+from gecore.frontends.torch.gpu_attention import plain_attention
 from gecore.frontends.torch.partition import rebase_strided_views
 from gecore.frontends.torch.registry import converter_for, name_of
 from gecore.frontends.torch.sizes import range_of
@@ -71,6 +72,7 @@ class ExportedSource(Source):
                 self.program = program.run_decompositions(export_decompositions() | (further or {}))
         except Exception as error:
             raise GeError(f"PyTorch cannot decompose the exported program: {first_line(error)}") from error
+        plain_attention(self.program.graph)
         rebase_strided_views(self.program.graph)
         placeholders = self.program.graph.find_nodes(op="placeholder")
         self._specs = dict(zip(placeholders, self.program.graph_signature.input_specs, strict=True))
