@@ -24,6 +24,7 @@ Case = tuple[nn.Module, tuple[torch.Tensor, ...]]
 # Of the norm of the difference from eager mode in float32, over the norm of that result.
 TOLERANCES = {"float32": 1e-4, "float16": 3e-2}
 RUNNERS = ("ours", "one stream", "no graph", "eager", "reduce-overhead")
+GOALS = {"eager": 2, "reduce-overhead": 1}  # how many times as fast as each we mean to be
 
 
 def resnet50() -> Case:
@@ -77,6 +78,7 @@ def first(result: object) -> torch.Tensor:
 @torch.no_grad()
 def race(name: str, type_name: str, seconds: float) -> str:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False  # we sum in float32 too
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
     module, inputs = converted(CASES[name](), torch.float32, "cuda")
@@ -100,9 +102,10 @@ def race(name: str, type_name: str, seconds: float) -> str:
         return lambda: (call(), stream.synchronize())
 
     times = median_seconds({runner: waited_for(call) for runner, call in calls.items()}, seconds)
-    ratios = (times[rival] / times["ours"] for rival in ("eager", "reduce-overhead"))
-    cells = [*(f"{times[runner] * 1e6:.0f}" for runner in RUNNERS), *(f"{ratio:.2f}" for ratio in ratios)]
-    return row(name, type_name, *cells, f"{errors['ours']:.1e}")
+    ratios = {rival: times[rival] / times["ours"] for rival in GOALS}
+    cells = [*(f"{times[runner] * 1e6:.0f}" for runner in RUNNERS), *(f"{ratio:.2f}" for ratio in ratios.values())]
+    is_met = all(ratios[rival] >= least for rival, least in GOALS.items())
+    return row(name, type_name, *cells, f"{errors['ours']:.1e}", "met" if is_met else "missed")
 
 
 def row(*cells: str) -> str:
@@ -124,7 +127,7 @@ def main() -> None:
     if options.here:
         return print(*(race(*each, options.seconds) for each in races), sep="\n")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, median microseconds")
-    print(row("model", "type", *RUNNERS, "eager / ours", "r.-o. / ours", "our error"), flush=True)
+    print(row("model", "type", *RUNNERS, "eager / ours", "r.-o. / ours", "our error", "goals"), flush=True)
     command = [sys.executable, __file__, "--here", f"--seconds={options.seconds}"]
     sys.exit(max(abs(subprocess.run([*command, name, "--types", kind]).returncode) for name, kind in races))
 
