@@ -65,7 +65,7 @@ def compile_graphs(
         fusion="fusion" not in debug.disabled,
         winograd="winograd" not in debug.disabled and not on_gpu,
         bfloat16=precision == "bf16" and not on_gpu,
-        gear_tiles={} if len(gears) > 1 else None,
+        gear_transforms={} if len(gears) > 1 else None,
         poison=debug.poison,
     )
     idle = None if on_gpu and precision in cuda.PRECISIONS else _why_idle(precision, options.machine)

@@ -48,9 +48,9 @@ def test_winograd_counts_the_products_that_it_does():
     text = "(float[1, 64, 48, 48] x) => (float[] y) { r = Conv(x, v) y = Conv<pads = [1, 1, 1, 1]>(r, w) }"
     kernels = profile(model_of(text, v=floats(64, 64, 1, 1), w=floats(64, 64, 3, 3))).kernels
     [kernel] = [kernel for kernel in kernels if kernel.kind == "winograd"]
-    tile = int(kernel.shape.rpartition("tile=")[2])
+    high, wide = map(int, kernel.shape.rpartition("tile=")[2].split("x"))
     assert kernel.direct_flops == 2 * 48 * 48 * 64 * 64 * 9
-    assert kernel.flops == 2 * (48 // tile) ** 2 * (tile + 2) ** 2 * 64 * 64
+    assert kernel.flops == 2 * (48 // high) * (48 // wide) * (high + 2) * (wide + 2) * 64 * 64
 
 
 def test_integer_products_are_held_against_the_integer_peak():

@@ -15,7 +15,7 @@ from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer, Home
 from gecore.planning.deaths import may_overwrite
 from gecore.planning.elements import Element, Load
-from gecore.planning.kernels import Axes, Chain, Contraction, Loops, extent, nests, volume
+from gecore.planning.kernels import Axes, Chain, Contraction, Loops, extent, flattened, nests, volume
 from gecore.planning.memory import typical
 from gecore.planning.options import Machine
 from gecore.planning.plan import Launch, Step, reads, writes
@@ -92,9 +92,7 @@ def _rows(part: Part) -> Axes:
 
 def _keeps_to_rows(part: Part, link: Buffer, length: Dim) -> bool:
     """Whether at its nth row a part touches only the nth `length` elements of a buffer."""
-    row: Dim = 0
-    for axis in _rows(part):
-        row = row * extent(axis) + axis.dim
+    row = flattened(_rows(part))
     loads = [x for nest in nests(part) for x in (*nest.inputs, nest.target) if isinstance(x, Load) and x.buffer is link]
     places = [load.dims[0] - row * length for load in loads]
     return all(symbolic.at_most(0, place) and symbolic.below(place, length) for place in places)

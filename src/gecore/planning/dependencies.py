@@ -93,8 +93,7 @@ def work(kernel: Kernel, machine: Machine) -> Dim:
         arithmetic = results * volume(kernel.depth) // machine.multiply_adds
         return arithmetic + weights // machine.weight_bytes + results * epilogue // machine.elements
     if isinstance(kernel, Winograd):
-        squares = volume((kernel.image, *kernel.places)) // kernel.tile**2
-        return squares * kernel.weights.size // machine.multiply_adds + kernel.weights.nbytes // machine.weight_bytes
+        return kernel.multiply_adds // machine.multiply_adds + kernel.weights.nbytes // machine.weight_bytes
     if isinstance(kernel, Window):
         results = volume((*kernel.rows, kernel.width, kernel.channel))
         return results * (volume(kernel.taps) + epilogue) // machine.elements

@@ -12,6 +12,7 @@ from gecore.ir.types import TensorType
 from gecore.ops.primitives.kernel import Code
 from gecore.planning.buffers import Buffer
 from gecore.planning.elements import Element, Lookup, Padded, rebuild, walk
+from gecore.planning.transforms import Transforms, count_patches
 
 Axes = tuple[Symbol, ...]
 
@@ -25,6 +26,14 @@ def extent(axis: Symbol) -> Dim:
 def volume(axes: Axes) -> Dim:
     """How many steps these nested loops take."""
     return product(map(extent, axes))
+
+
+def flattened(axes: Axes) -> Dim:
+    """The number of the step at which these nested loops are."""
+    step: Dim = 0
+    for axis in axes:
+        step = step * extent(axis) + axis.dim
+    return step
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,7 +141,7 @@ class Window(Nest):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Winograd(Nest):
-    """A 3x3 convolution whose `Total` is found for squares of `tile` by `tile` of the `places` at a time.
+    """A convolution whose `Total` is found for a patch of the `places` at a time, with a transform along each.
 
     `source` is the input at `image`, `channel` and `source_places`; `pads` come before it along those.
     """
@@ -144,8 +153,13 @@ class Winograd(Nest):
     source_places: Axes
     pads: tuple[Dim, ...]
     source: Element
-    tile: int
-    weights: Array  # transformed: [places in the square, channels, filters]
+    transforms: Transforms
+    window: int  # the taps of a filter
+    weights: Array  # transformed: [places in a patch, segments times channels, filters]
+
+    @property
+    def multiply_adds(self) -> Dim:
+        return count_patches(self.transforms, extent(self.image), [*map(extent, self.places)]) * self.weights.size
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -16,7 +16,6 @@ from gecore.ops import primitives as p
 from gecore.ops.bounds import is_below_its_maximum
 from gecore.ops.declaration import Index, primitive_of
 from gecore.ops.primitives.views import reshape_index
-from gecore.planning import winograd
 from gecore.planning.buffers import Order
 from gecore.planning.elements import (
     Apply,
@@ -36,6 +35,8 @@ from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window
 from gecore.planning.layout import moving_axes
 from gecore.planning.options import PlanOptions
 from gecore.planning.products import is_depthwise, is_unpacked, weights_of, widens_on_load
+from gecore.planning.transforms import Transforms, transformed_weights
+from gecore.planning.winograd import choose_transforms
 
 
 def lower(root: Value, fusion: Fusion, orders: Mapping[Value, Order], options: PlanOptions) -> list[Nest]:
@@ -111,8 +112,8 @@ class _Lowering:
             return [self.window(self.anchor)]
         x = self.anchor.operands[0]
         channels_last = moving_axes(self.orders[x], x.shape)[-1:] == (1,)
-        tile = winograd.choose_tile(self.anchor, options) if options.winograd and channels_last else None
-        return [self.convolution(self.anchor) if tile is None else self.by_squares(self.anchor, tile)]
+        transforms = choose_transforms(self.anchor, options) if options.winograd and channels_last else None
+        return [self.by_patches(self.anchor, transforms) if transforms else self.convolution(self.anchor)]
 
     def element(self, value: Value, index: Index) -> Element:
         """The expression for one element of a value."""
@@ -270,7 +271,7 @@ class _Lowering:
         rows = _axes([image, *places])
         return Contraction(batch=_axes([group]), rows=rows, column=column, depth=depth, left=left, right=right, **rest)
 
-    def by_squares(self, node: Node, tile: int) -> Winograd:
+    def by_patches(self, node: Node, transforms: Transforms) -> Winograd:
         x, w = node.operands
         assert w.constant is not None
         image, column, *places = map(self.loop, node.output.shape)
@@ -283,8 +284,9 @@ class _Lowering:
             source_places=tuple(source_places),
             pads=tuple(before for before, _ in node.attrs["pads"]),
             source=self.stored(x, tuple(axis.dim for axis in (image, channel, *source_places))),
-            tile=tile,
-            weights=winograd.transformed_weights(w.constant, tile),
+            transforms=transforms,
+            window=w.constant[0, 0].size,
+            weights=transformed_weights(w.constant, transforms),
             **self.epilogue(tuple(axis.dim for axis in (image, column, *places))),
         )
 

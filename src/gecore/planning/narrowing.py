@@ -17,16 +17,17 @@ from gecore.ops.arrays import along
 from gecore.ops.bounds import magnitude
 from gecore.ops.declaration import Builder, primitive_of
 from gecore.passes.rules.helpers import again, made_by
-from gecore.planning import winograd
 from gecore.planning.layout import surround
 from gecore.planning.memory import typical
 from gecore.planning.options import FEW_ROWS, PlanOptions
 from gecore.planning.products import is_product, is_unpacked
+from gecore.planning.transforms import saving
+from gecore.planning.winograd import choose_transforms
 
 I8, U8, I16, I32, BF16, F32 = DType.I8, DType.U8, DType.I16, DType.I32, DType.BF16, DType.F32
 _SHORTEST_DEPTH = 16  # below this, rounding the operands takes longer than it saves
 _MOST_LARGE_PAIRS = 0.008  # beyond this share, int16 is faster than bytes that saturate
-_WINOGRAD_SPEED = 2.5  # over the direct sum, with the larger tile
+_WINOGRAD_EFFICIENCY = 0.6  # the share of its saving that the transforms leave
 
 
 def narrow_products(graph: Graph, options: PlanOptions) -> None:
@@ -152,8 +153,8 @@ class _Narrower:
             if w.constant is not None and not symbolic.below(FEW_ROWS, rows):
                 node.set_input(1, _stored(w.constant, BF16, F32))
             return
-        rival = node.op == p.conv.key and self.options.winograd and speed < _WINOGRAD_SPEED
-        if rival and winograd.choose_tile(node, self.options) == max(winograd.POINTS):
+        rival = choose_transforms(node, self.options) if node.op == p.conv.key and self.options.winograd else None
+        if rival and saving(rival) * _WINOGRAD_EFFICIENCY > speed:
             return
         if w.constant is None and (node.op == p.conv.key or typical(rows) < FEW_ROWS):
             return

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from gecore.ir.dtypes import DType
+from gecore.planning.transforms import Transforms
 
 # With no more rows than this, a product waits for its weights rather than for its arithmetic.
 FEW_ROWS = 16
@@ -40,6 +41,6 @@ class PlanOptions:
     fusion: bool = True
     winograd: bool = True
     bfloat16: bool = False  # products of float32 round their operands to it, where that is faster
-    # For gears, which share their weights: the Winograd tile that the first of them chose for each convolution.
-    gear_tiles: dict[Hashable, int | None] | None = None
+    # For gears, which share their weights: what the first of them chose for each convolution.
+    gear_transforms: dict[Hashable, Transforms | None] | None = None
     poison: bool = False  # overwrite each buffer when it dies, so that a stale read shows

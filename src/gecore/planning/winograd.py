@@ -1,64 +1,65 @@
-"""Winograd's algorithm for 3x3 convolutions: when it pays, and its points.
-
-A square of `tile + 2` inputs gives a square of `tile` outputs with one multiplication for each input, where the
-direct sum takes nine for each output. The price is weights that are larger by `(tile + 2)**2 / 9`, a few times
-the rounding error, and that an infinity or a NaN in a square turns all its outputs into NaN.
-"""
+"""Whether Winograd's algorithm pays for a convolution, and with which transforms."""
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
-from gecore.ir.dtypes import Array, DType
+from gecore.ir.dtypes import DType
 from gecore.ir.graph import Node
 from gecore.planning.memory import typical
 from gecore.planning.options import PlanOptions
+from gecore.planning.transforms import POINTS, Transform, Transforms, count_patches
 
-# For each tile, the polynomials are taken at 0, at plus and minus each of these, and at infinity.
-# The pair for the larger tile has about a third of the error of the usual 1 and 2.
-POINTS = {2: (1.0,), 4: (0.625, 1.5)}
-# Steps to transform one vector of channels of one square, on the way in or out.
-_TRANSFORM_STEPS = {2: 35, 4: 140}
+# How much each side amplifies rounding, for random operands. The factors of the axes multiply.
+_ERROR_GROWTH, _MOST_ERROR_GROWTH = {1: 1.0, 4: 1.3, 6: 2.3, 8: 4.5}, 6
 # A model should be lean too: each byte more of weights must save this many cycles.
 _CYCLES_PER_BYTE = 0.02
-_COLD_BYTES_PER_CYCLE = 8  # weights of this size come from main memory
-_FEWEST_CHANNELS = 16
+_COLD_BYTES_PER_CYCLE = 5  # weights of this size come from main memory
+_FEWEST_CHANNELS, _MOST_TAPS, _MOST_AXES = 16, 64, 3
+_STEPS_TO_START_A_SUM = 6
 
 
-def choose_tile(node: Node, options: PlanOptions) -> int | None:
-    """The tile with which a convolution is fastest, or None for the direct sum."""
+def _candidates(taps: int, dilation: int) -> Iterator[Transform]:
+    if taps == 1:
+        yield Transform(1, 1, 1, 1)
+    for side, most in itertools.product(POINTS, range(2, taps + 1)):
+        if most < side:
+            yield Transform(side, most, -(-taps // most), dilation)
+
+
+def choose_transforms(node: Node, options: PlanOptions) -> Transforms | None:
+    """Those with which a convolution is fastest, or None for the direct sum."""
     (x, w), attrs, machine = node.operands, node.attrs, options.machine
-    plain = attrs["groups"] == 1 and {*attrs["strides"], *attrs["dilations"]} == {1}
-    if w.constant is None or w.shape[2:] != (3, 3) or not plain or x.dtype is not DType.F32:
+    if w.constant is None or attrs["groups"] != 1 or set(attrs["strides"]) != {1} or x.dtype is not DType.F32:
         return None
-    images, filters, height, width = (max(typical(size), 1) for size in node.output.shape)
-    channels: int = w.constant.shape[1]
-    if min(channels, filters) < _FEWEST_CHANNELS or x.shape[1] != channels or not np.isfinite(w.constant).all():
+    filters, channels, *window = w.constant.shape
+    if min(channels, filters) < _FEWEST_CHANNELS or x.shape[1] != channels:
         return None
+    if not 1 < max(window) <= _MOST_TAPS or len(window) > _MOST_AXES or not np.isfinite(w.constant).all():
+        return None
+    images, _, *outputs = (max(typical(size), 1) for size in node.output.shape)
 
-    def cycles(products: int, places: int, transforms: float) -> float:
-        weight_bytes = places * channels * filters * x.dtype.size
-        slower, faster = sorted(
-            (products * places * channels * filters / machine.multiply_adds, weight_bytes / _COLD_BYTES_PER_CYCLE)
-        )[::-1]
-        return slower + faster / 3 + transforms + weight_bytes * _CYCLES_PER_BYTE
+    def cycles(rows: int, products: int, depth: int, transforming: float) -> float:
+        weight_bytes = products * depth * filters * x.dtype.size
+        arithmetic = rows * products * (depth + _STEPS_TO_START_A_SUM) * filters / machine.multiply_adds
+        faster, slower = sorted((arithmetic, weight_bytes / _COLD_BYTES_PER_CYCLE))
+        return slower + faster / 3 + transforming + weight_bytes * _CYCLES_PER_BYTE
 
-    def tiled(tile: int) -> float:
-        squares = images * -(-height // tile) * -(-width // tile)
-        return cycles(
-            squares, (tile + 2) ** 2, squares * (channels + filters) * _TRANSFORM_STEPS[tile] / machine.elements
-        )
+    def transformed(transforms: Transforms) -> float:
+        patches, places = typical(count_patches(transforms, images, outputs)), math.prod(t.side for t in transforms)
+        depth = channels * math.prod(t.segments for t in transforms)
+        steps = sum(1 + t.side / 6 for t in transforms if t.side > 1)  # for each place of a patch
+        return cycles(patches, places, depth, patches * places * (depth + filters) * steps / machine.elements)
 
-    best = min(POINTS, key=tiled)
-    tile = best if tiled(best) < 0.85 * cycles(images * height * width, 9, 0) else None
-    return tile if options.gear_tiles is None else options.gear_tiles.setdefault((node.name, w.shape), tile)
-
-
-def transformed_weights(weights: Array, tile: int) -> Array:
-    """[filters, channels, 3, 3] as [places in the square, channels, filters]."""
-    points = [0.0, *(sign * point for point in POINTS[tile] for sign in (1, -1))]
-    rows = [np.array([1, x, x * x]) / np.prod([x - other for other in points if other != x]) for x in points]
-    matrix = np.array([*rows, [0, 0, 1]])
-    filters, channels = weights.shape[:2]
-    taps = weights.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
-    return np.asarray(np.kron(matrix, matrix) @ taps, np.float32).reshape(-1, channels, filters)
+    choices = itertools.product(*map(_candidates, window, attrs["dilations"]))
+    accurate = (c for c in choices if math.prod(_ERROR_GROWTH[t.side] for t in c) <= _MOST_ERROR_GROWTH)
+    best = min(accurate, key=transformed)
+    direct = cycles(images * math.prod(outputs), 1, channels * math.prod(window), 0)
+    chosen = best if transformed(best) < 0.85 * direct else None
+    if options.gear_transforms is None:
+        return chosen
+    return options.gear_transforms.setdefault((node.name, w.shape, tuple(attrs["dilations"])), chosen)

@@ -108,7 +108,7 @@ def _sizes(kernel: Kernel) -> Sizes:
         return labelled(batch=kernel.batch) + rows + labelled(n=(kernel.column,), k=kernel.depth)
     if isinstance(kernel, Winograd):
         loops = labelled(m=(kernel.image, *kernel.places), n=(kernel.column,), k=(kernel.channel,))
-        return [*loops, ("tile", (kernel.tile,))]
+        return [*loops, ("taps", (kernel.window,)), ("tile", tuple(x.tile for x in kernel.transforms))]
     if isinstance(kernel, Window):
         return labelled(m=(*kernel.rows, kernel.width), channels=(kernel.channel,), taps=kernel.taps)
     if isinstance(kernel, Sort):
@@ -150,10 +150,7 @@ def _multiply_adds(nest: Nest, direct: bool = False) -> Dim:
         return _results(nest) * volume(nest.taps)
     if not isinstance(nest, Winograd):
         return 0
-    if direct:
-        return _results(nest) * extent(nest.channel) * 9
-    squares = symbolic.product(symbolic.ceil_div(extent(axis), nest.tile) for axis in nest.places)
-    return squares * (nest.tile + 2) ** 2 * volume((nest.image, nest.column, nest.channel))
+    return _results(nest) * extent(nest.channel) * nest.window if direct else nest.multiply_adds
 
 
 def _operations(nest: Nest) -> Dim:

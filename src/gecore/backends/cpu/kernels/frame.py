@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from gecore.backends.cpu.language.vector import Emitter, Ptr, Val
 from gecore.backends.cpu.target import Target
 from gecore.backends.weights import WeightPool
@@ -78,6 +80,7 @@ class Frame:
         self.chunks: Dim = 1
         self.scratch_bytes: Dim = 0
         self._scratch: dict[Buffer, Ptr] = {}
+        self._zeros: dict[tuple[DType, int], Ptr] = {}
 
     def _next_slot(self) -> Ptr:
         slots: Ptr = self.e.parameters[0]
@@ -107,6 +110,13 @@ class Frame:
         value = self.arguments[argument]
         assert isinstance(value, Ptr)
         return value
+
+    def zeros(self, dtype: DType, count: int) -> Ptr:
+        """A run that can be read in place of one that falls into the padding."""
+        if (dtype, count) not in self._zeros:
+            content = np.zeros(count, dtype.numpy)
+            self._zeros[dtype, count] = self.pointer(Address(Buffer(Home.WEIGHT, dtype, count, content=content), 0))
+        return self._zeros[dtype, count]
 
     def scratch(self, size: Dim) -> Ptr:
         """`size` bytes that belong to the running thread."""

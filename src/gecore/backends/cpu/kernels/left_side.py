@@ -6,18 +6,14 @@ So it needs no unfolded copy of its input.
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
-import numpy as np
-
-from gecore.backends.cpu.kernels.frame import Address, Frame
+from gecore.backends.cpu.kernels.frame import Frame
 from gecore.backends.cpu.kernels.scope import Scope, inside
 from gecore.backends.cpu.language.vector import Ptr
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
-from gecore.planning.buffers import Buffer, Home
 from gecore.planning.elements import Load, Padded
 from gecore.planning.kernels import Contraction, extent, volume
 from gecore.planning.memory import typical
@@ -60,12 +56,6 @@ class LeftSide:
     def __init__(self, frame: Frame, kernel: Contraction) -> None:
         self.frame, self.kernel, self.load = frame, kernel, left_load(kernel)
 
-    @functools.cached_property
-    def _zeros(self) -> Ptr:
-        """As many as one run has."""
-        dtype, size = self.load.dtype, typical(extent(self.kernel.depth[-1]))
-        return self.frame.pointer(Address(Buffer(Home.WEIGHT, dtype, size, content=np.zeros(size, dtype.numpy)), 0))
-
     def pointer(self, place: Scope) -> Ptr:
         """To the element at this row and depth, from which the rest of its run follows."""
         e, left, pointer = self.frame.e, self.kernel.left, place.address(self.load)
@@ -74,4 +64,4 @@ class LeftSide:
         valid = e.const(True, DType.BOOL)
         for position, size in zip(left.dims, left.extents, strict=True):
             valid = valid & inside(place, position, size)
-        return e.select(valid, pointer, self._zeros)
+        return e.select(valid, pointer, self.frame.zeros(self.load.dtype, typical(extent(self.kernel.depth[-1]))))
