@@ -22,6 +22,20 @@ def minimax_float32(x, wanted, weight, terms):
     return f"({', '.join(map(str, coefficients))})  # error {np.abs(wanted * weight).max():.2g}"
 
 
+def squared_quotient_float32(x, wanted, terms):
+    """Two polynomials that start with 1, the square of whose quotient has the least greatest error."""
+    root, powers = np.sqrt(wanted), x[:, None] ** np.arange(1, terms)
+    basis, emphasis, below = np.hstack([powers, -root[:, None] * powers]), np.ones_like(x), np.ones_like(x)
+    for _ in range(400):  # Lawson's iteration, on the equation times the last round's denominator
+        weight = np.sqrt(emphasis) * root / below
+        halves = np.split(np.linalg.lstsq(basis * weight[:, None], (root - 1) * weight)[0], 2)
+        above, below = (1 + powers @ half for half in halves)
+        error = np.abs((above / below) ** 2 - wanted)
+        emphasis *= np.sqrt(error) / np.sqrt(error).max()
+    listed = (f"(1, {', '.join(map(str, half.astype(np.float32)))})" for half in halves)
+    return f"{', '.join(listed)}  # error {error.max():.2g}"
+
+
 def main():
     nodes = np.cos(np.pi * (np.arange(1000) + 0.5) / 1000)
 
@@ -33,6 +47,7 @@ def main():
     erf, erfc = np.vectorize(math.erf)(x), np.vectorize(math.erfc)(x)
     logarithm = np.where(x < 1, np.log1p(-erf), np.log(erfc))
     print("_LOG_ERFC_F32 =", minimax_float32(x, -logarithm / x - 1, x * erfc / erf, 8))
+    print("_ROOT_ERFC_F32 =", squared_quotient_float32(x, erfc, 6))
 
     def scaled_erfc(u):
         x = 2.5 * (1 + u) / (1 - u)

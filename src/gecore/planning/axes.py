@@ -18,8 +18,15 @@ def simplify_loops(kernel: Kernel) -> Kernel:
     """The same kernel, with loops split where an offset divides their index, and joined where none tells them apart."""
     if isinstance(kernel, Loops):
         stages = (_simplify(stage, "axes", *([] if stage.running else ["reduced"])) for stage in kernel.stages)
-        return replace(kernel, stages=tuple(stages))
+        return _with_joined_rows(replace(kernel, stages=tuple(stages)))
     return _simplify(kernel, "batch", "rows", "depth") if isinstance(kernel, Contraction) else kernel
+
+
+def _with_joined_rows(kernel: Loops) -> Loops:
+    while change := _join(kernel.outer, [dim for stage in kernel.stages for dim in stage.dims]):
+        outer, values = change
+        kernel = Loops(outer, tuple(stage.changed(substitution(values)) for stage in kernel.stages))
+    return kernel
 
 
 def _simplify(nest: N, *groups: str) -> N:

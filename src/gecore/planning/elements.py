@@ -50,8 +50,8 @@ class Decay(Apply):
     """The exp of a float32 that is known not to be positive, as in a softmax."""
 
 
-class Growth(Apply):
-    """The exp of a float32 that is only added to 1, as in a sigmoid, so that its tiniest values do not count."""
+class BesideOne(Apply):
+    """The exp or erf of a float32 that is only added to 1, as in a sigmoid or GELU, so tiny values do not count."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

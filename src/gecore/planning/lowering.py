@@ -19,9 +19,9 @@ from gecore.ops.primitives.views import reshape_index
 from gecore.planning.buffers import Order
 from gecore.planning.elements import (
     Apply,
+    BesideOne,
     Decay,
     Element,
-    Growth,
     Literal,
     Lookup,
     Matrices,
@@ -63,16 +63,18 @@ def _uniform(array: Array) -> bool:
 
 
 def _kind_of(node: Node) -> type[Apply]:
-    """An exp takes fewer steps where only one end of its range matters."""
-    if node.op != p.exp.key or node.output.dtype is not DType.F32:
+    """Some functions take fewer steps where only a part of their range matters."""
+    if node.op not in (p.exp.key, p.erf.key) or node.output.dtype is not DType.F32:
         return Apply
-    if is_below_its_maximum(node.operands[0]):
+    if node.op == p.exp.key and is_below_its_maximum(node.operands[0]):
         return Decay
     terms = (
         reader.operands[1 - port].constant if reader.op == p.add.key else None for reader, port in node.output.uses
     )
     return (
-        Growth if all(term is not None and _uniform(term) and list(term.flat[:1]) == [1] for term in terms) else Apply
+        BesideOne
+        if all(term is not None and _uniform(term) and list(term.flat[:1]) == [1] for term in terms)
+        else Apply
     )
 
 

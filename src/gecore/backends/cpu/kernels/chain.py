@@ -6,9 +6,9 @@ import contextlib
 
 from gecore.backends.cpu.kernels.contraction import product_for
 from gecore.backends.cpu.kernels.frame import Frame, pieces_for_threads
-from gecore.backends.cpu.kernels.loops import row_cycles, write_row
 from gecore.backends.cpu.kernels.panels import PackedOnUse
 from gecore.backends.cpu.kernels.product import Product
+from gecore.backends.cpu.kernels.rows import row_cycles, write_rows
 from gecore.backends.cpu.kernels.scope import Scope
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Symbol
@@ -55,8 +55,7 @@ def write_chain(frame: Frame, kernel: Chain) -> None:
         with e.when(top < bottom):
             for part in parts:
                 if isinstance(part, Loops):
-                    with e.loop(before + top, before + bottom) as row:
-                        write_row(shared.unflattened(part.outer, row), part)
+                    write_rows(shared, part, before + top, before + bottom)
                     continue
                 span = part.tiling.cover(e, top, bottom)
                 part.take_rows(places[part], span)

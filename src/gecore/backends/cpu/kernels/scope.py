@@ -15,7 +15,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Atom, Compound, Dim, Symbol
 from gecore.ops import primitives as p
 from gecore.ops.declaration import OPERATORS
-from gecore.planning.elements import Apply, Decay, Element, Growth, Literal, Load, Lookup, Position, Total, walk
+from gecore.planning.elements import Apply, BesideOne, Decay, Element, Literal, Load, Lookup, Position, Total, walk
 from gecore.planning.kernels import Axes, Nest, extent
 
 
@@ -80,8 +80,8 @@ def inside(scope: Scope, position: Dim, size: Dim) -> Val:
 def _applied(e: Emitter, element: Apply, operands: Sequence[Val]) -> Val:
     if isinstance(element, Decay):
         return vecmath.exp_of_negative(e, operands[0])
-    if isinstance(element, Growth):
-        return vecmath.exp_beside_one(e, operands[0])
+    if isinstance(element, BesideOne):
+        return (vecmath.exp_beside_one if element.op == "exp" else vecmath.erf_beside_one)(e, operands[0])
     if element.op in ("cast", "bitcast"):
         return (elementwise.cast if element.op == "cast" else elementwise.bitcast)(e, operands[0], element.dtype)
     return elementwise.apply(e, element.op, *operands)

@@ -28,6 +28,11 @@ _EXPM1 = {DType.F32: _EXPM1_F32, DType.F64: tuple(1 / math.factorial(n) for n in
 _LOG_ERFC_F32 = (
     0.12837921, 0.63661623, 0.10281739, -0.01933354, 0.0002270339, 0.0012328627, -0.00037303055, 3.9433864e-05,
 )  # fmt: skip
+# The numerator and the denominator of sqrt(erfc(x)), for 0 <= x <= 4
+_ROOT_ERFC_F32 = (
+    (1, 0.35220328, -0.9063875, 0.4008127, -0.071732804, 0.0046936637),
+    (1, 0.9163945, -0.23025465, 0.31885102, -0.062828414, 0.023471285),
+)
 # erfc(x) * exp(x**2) in powers of (x - 2.5) / (x + 2.5), for 1 <= x <= 6
 _SCALED_ERFC_F64 = (
     0.2108063640611436, -0.3717367339489734, 0.25171319321744934, -0.12503305237882398, 0.03992253907557939,
@@ -97,8 +102,8 @@ def exp(e: Emitter, x: Val, correction: Val | None = None) -> Val:
 
 
 def exp_of_negative(e: Emitter, x: Val) -> Val:
-    """exp(x) for a float32 that is at most 0 or is NaN. It is as accurate as `exp`, in two thirds of the steps."""
-    return _shifted_exp(e, x, FRACTION_BITS[x.dtype] + 1)
+    """exp(x) for a float32 that is at most 0 or is NaN, with an error as if `x` had been rounded once more."""
+    return _shifted_exp(e, x, FRACTION_BITS[x.dtype] + 1, rough=True)
 
 
 def exp_beside_one(e: Emitter, x: Val) -> Val:
@@ -106,12 +111,23 @@ def exp_beside_one(e: Emitter, x: Val) -> Val:
     return _shifted_exp(e, e.minimum((EXPONENT_BIAS[x.dtype] + 2) * math.log(2), x), -1)
 
 
-def _shifted_exp(e: Emitter, x: Val, shift: int) -> Val:
+def _shifted_exp(e: Emitter, x: Val, shift: int, rough: bool = False) -> Val:
     """With 2**(n + shift) as one factor. At the lower clamp its bits are all zero."""
     x = e.maximum(-(EXPONENT_BIAS[x.dtype] + shift) * math.log(2), x)
     n, power = _nearest_power_of_two(e, x, shift)
-    mantissa = polynomial(e, _minus_multiple_of_ln2(e, x, n), [c * 2.0**-shift for c in (1, *_EXP_F32)])
-    return mantissa * e.bitcast(power, x.dtype)
+    r = e.fma(n, -math.log(2), x) if rough and e.target.has_fma else _minus_multiple_of_ln2(e, x, n)
+    return polynomial(e, r, [c * 2.0**-shift for c in (1, *_EXP_F32)]) * e.bitcast(power, x.dtype)
+
+
+def erf_beside_one(e: Emitter, x: Val) -> Val:
+    """erf(x) for a float32, to be added to 1: its error near 0 is no smaller than elsewhere.
+
+    Two short polynomials run side by side, where each step of `erf` waits for the last.
+    """
+    magnitude = e.minimum(4, e.intrinsic("fabs", x))
+    above, below = (polynomial(e, magnitude, coefficients) for coefficients in _ROOT_ERFC_F32)
+    root = above / below
+    return with_sign_of(e, e.fma(root, root, -1), x)
 
 
 def expm1(e: Emitter, x: Val) -> Val:
