@@ -6,7 +6,6 @@ softmax is the plain one, with the same infinities and NaNs.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from gecore.planning.elements import Element, Load
 from gecore.planning.kernels import Axes, Chain, Contraction, Loops, extent, flattened, nests, volume
 from gecore.planning.memory import typical
 from gecore.planning.options import Machine
-from gecore.planning.plan import Launch, Step, reads, writes
+from gecore.planning.plan import Launch, Step, users_of
 
 # Each block streams the right sides anew, so it needs enough rows to pay for that. Tiles of 3, 4, 6 and 8 rows
 # all divide the step.
@@ -29,10 +28,7 @@ Part = Contraction | Loops
 
 def form_chains(steps: Sequence[Step], own: Collection[Buffer], machine: Machine) -> list[Step]:
     """The steps, with each chain in the place of its last part."""
-    users: dict[Buffer, list[int]] = defaultdict(list)
-    for time, step in enumerate(steps):
-        for buffer in dict.fromkeys((*writes(step), *reads(step))):
-            users[buffer].append(time)
+    users = users_of(steps)
     result: dict[int, Step] = dict(enumerate(steps))
     for start, step in enumerate(steps):
         if result.get(start) is not step or not isinstance(step, Launch):

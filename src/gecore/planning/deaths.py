@@ -9,7 +9,7 @@ from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer
 from gecore.planning.elements import Literal, Load, walk
-from gecore.planning.kernels import Chain, Handwritten, Kernel, Loops, Nest, Sort, Stage, nests
+from gecore.planning.kernels import Chain, Handwritten, Kernel, Loops, Nest, Sort, Stage, Tandem, nests
 from gecore.planning.memory import lifetimes
 from gecore.planning.plan import Launch, Step, writes
 
@@ -19,7 +19,7 @@ def write_in_place(steps: Sequence[Step], own: Collection[Buffer]) -> None:
     spans = lifetimes(steps, own)
     writers = Counter(buffer for step in steps for buffer in writes(step))
     for time, step in enumerate(steps):
-        if not isinstance(step, Launch) or isinstance(step.kernel, Chain | Handwritten):
+        if not isinstance(step, Launch) or isinstance(step.kernel, Chain | Tandem | Handwritten):
             continue
         for nest in nests(step.kernel):
             result = nest.target

@@ -15,6 +15,7 @@ from gecore.planning.kernels import (
     Handwritten,
     Kernel,
     Loops,
+    Tandem,
     Window,
     Winograd,
     extent,
@@ -79,7 +80,7 @@ def _writes_fixed_part(buffer: Buffer, step: Step) -> bool:
 
 def work(kernel: Kernel, machine: Machine) -> Dim:
     """About how many cycles one worker needs for a kernel."""
-    if isinstance(kernel, Chain):
+    if isinstance(kernel, Chain | Tandem):
         return symbolic.total(work(part, machine) for part in kernel.parts)
     if isinstance(kernel, Handwritten):
         return symbolic.total(tensor.size for _, _, tensor in (*kernel.operands, *kernel.results))

@@ -187,6 +187,17 @@ class Chain:
     top: Symbol
 
 
+@dataclass(frozen=True, eq=False)
+class Tandem:
+    """A product and the window that slides over its result, which is never stored whole.
+
+    They take turns on a band of an image's rows and a few of its channels. The product's target is laid out as
+    the window's source, [images, places..., channels], and a back end puts its own piece of memory in its place.
+    """
+
+    parts: tuple[Contraction, Window]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Opaque(Nest):
     """One result of a user's kernel. Any element of `target` may need any of those that `body` has as operands."""
@@ -208,12 +219,12 @@ class Handwritten:
     parts: tuple[Opaque, ...]
 
 
-Kernel = Loops | Contraction | Winograd | Window | Sort | Chain | Handwritten
+Kernel = Loops | Contraction | Winograd | Window | Sort | Chain | Tandem | Handwritten
 
 
 def nests(kernel: Kernel) -> tuple[Nest, ...]:
     """The loop nests of a kernel, in running order."""
-    if isinstance(kernel, Chain):
+    if isinstance(kernel, Chain | Tandem):
         return tuple(nest for part in kernel.parts for nest in nests(part))
     if isinstance(kernel, Handwritten):
         return kernel.parts

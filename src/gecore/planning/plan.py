@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -269,3 +270,12 @@ def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
         yield from all_steps(step.steps if isinstance(step, Fork) else ())
         for block in blocks_of(step):
             yield from all_steps(block.steps)
+
+
+def users_of(steps: Sequence[Step]) -> dict[Buffer, list[int]]:
+    """When each buffer is read or written."""
+    users: dict[Buffer, list[int]] = defaultdict(list)
+    for time, step in enumerate(steps):
+        for buffer in dict.fromkeys((*writes(step), *reads(step))):
+            users[buffer].append(time)
+    return users

@@ -48,6 +48,7 @@ from gecore.planning.plan import (
 from gecore.planning.preparation import prepare
 from gecore.planning.states import keep_states
 from gecore.planning.streams import assign_streams
+from gecore.planning.tandems import form_tandems
 from gecore.planning.waves import form_waves
 
 
@@ -120,7 +121,7 @@ class _Planner:
         readers = Counter(value for task in tasks for value in _values_read(task))
         steps = [step for task in tasks if (step := self._step(task, readers)) is not None]
         if options.fusion:
-            steps = form_chains(steps, self.buffers, options.machine)
+            steps = form_tandems(form_chains(steps, self.buffers, options.machine), self.buffers, options.machine)
         checked = {symbol for need in self.graph.requirements.values() for symbol in need.symbols}
         steps = reorder(steps, predecessors(steps, checked))
         if options.reuse_memory:

@@ -20,6 +20,7 @@ from gecore.planning.kernels import (
     Nest,
     Sort,
     Stage,
+    Tandem,
     Window,
     Winograd,
     extent,
@@ -73,7 +74,7 @@ def source_names(kernel: Kernel) -> list[str]:
 
 
 def _with_outer_loops(kernel: Kernel) -> Iterator[tuple[Nest, Axes]]:
-    if isinstance(kernel, Chain):
+    if isinstance(kernel, Chain | Tandem):
         for part in kernel.parts:
             yield from _with_outer_loops(part)
     else:
@@ -113,6 +114,9 @@ def _sizes(kernel: Kernel) -> Sizes:
         return labelled(m=(*kernel.rows, kernel.width), channels=(kernel.channel,), taps=kernel.taps)
     if isinstance(kernel, Sort):
         return labelled(lines=kernel.axes, length=(kernel.line,), kept=(kernel.rank,))
+    if isinstance(kernel, Tandem):
+        product, window = kernel.parts
+        return _sizes(window) + labelled(k=product.depth)
     if isinstance(kernel, Chain):
         products = [part for part in kernel.parts if isinstance(part, Contraction)]
         widths = (volume(products[0].depth), *(extent(part.column) for part in products))

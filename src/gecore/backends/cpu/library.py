@@ -18,6 +18,7 @@ from gecore.backends.cpu.kernels.loops import write_loops
 from gecore.backends.cpu.kernels.panels import packing_facts
 from gecore.backends.cpu.kernels.sort import write_sort
 from gecore.backends.cpu.kernels.subnormals import flushing, should_flush
+from gecore.backends.cpu.kernels.tandem import write_tandem
 from gecore.backends.cpu.kernels.window import write_window
 from gecore.backends.cpu.kernels.winograd import write_winograd
 from gecore.backends.cpu.language.vector import Emitter, Function, Ptr
@@ -25,7 +26,7 @@ from gecore.backends.cpu.target import Target
 from gecore.backends.weights import WeightPool
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
-from gecore.planning.kernels import Chain, Contraction, Handwritten, Kernel, Loops, Sort, Window, Winograd
+from gecore.planning.kernels import Chain, Contraction, Handwritten, Kernel, Loops, Sort, Tandem, Window, Winograd
 from gecore.planning.likeness import likeness
 from gecore.runtime.host import HostCall
 
@@ -35,6 +36,7 @@ _WRITERS: dict[type, Callable[[Frame, Any], None]] = {
     Winograd: write_winograd,
     Window: write_window,
     Chain: write_chain,
+    Tandem: write_tandem,
     Sort: write_sort,
     Handwritten: write_handwritten,
 }

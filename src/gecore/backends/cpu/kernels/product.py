@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gecore.backends.cpu.kernels.epilogue import Epilogue
 from gecore.backends.cpu.kernels.frame import Frame
@@ -16,7 +17,7 @@ from gecore.backends.cpu.kernels.tiling import CACHE_LINE, UNROLL, Span, Tiling,
 from gecore.backends.cpu.kernels.unpacking import UnpackedOnUse
 from gecore.backends.cpu.language.dots import add_dots, vector_dot
 from gecore.backends.cpu.language.values import SIGNED
-from gecore.backends.cpu.language.vector import Emitter, Ptr, Val, Variable
+from gecore.backends.cpu.language.vector import Ptr, Val, Variable
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
@@ -55,7 +56,8 @@ class Product:
         self.turn_bytes = UNROLL * self.group * tiling.width * self.right.dtype.size  # of a panel, in the inner loop
         self.ahead = self.e.variable(self.waiting)  # the next weights to prefetch
         self.pace = self.e.index(0)
-        self.heights = self._heights()
+        self.heights: set[int] = set()  # that tiles can have
+        self.expect([symbolic.minimum(tiling.block_rows, self.rows), self.rows % tiling.block_rows])
 
     def _right(self) -> PackedWeights | PackedOnUse | UnpackedOnUse:
         if isinstance(self.kernel.right, Matrices):
@@ -64,16 +66,12 @@ class Product:
             return PackedOnUse(self.frame, self.kernel, self.tiling, self.grouping)
         return UnpackedOnUse(self.frame, self.kernel, self.tiling)
 
-    def _heights(self) -> set[int]:
-        """The heights that tiles can have."""
-        most, block = self.tiling.rows, self.tiling.block_rows
-        if not isinstance(self.rows, int) or not isinstance(block, int):
-            return set(range(1, most + 1))
-        return {*tile_heights(min(block, self.rows), most), *tile_heights(self.rows % block, most)}
-
-    def expect(self, row_counts: Iterable[int]) -> None:
-        """Be ready for spans of so many rows too."""
-        self.heights.update(height for count in row_counts for height in tile_heights(count, self.tiling.rows))
+    def expect(self, row_counts: Iterable[Dim], only: bool = False) -> None:
+        """Be ready for spans of so many rows too, or for those only."""
+        most, heights = self.tiling.rows, set() if only else self.heights
+        self.heights = heights.union(
+            *(tile_heights(x, most) if isinstance(x, int) else range(1, most + 1) for x in row_counts)
+        )
 
     def registers(self) -> contextlib.AbstractContextManager[None]:
         """Vector registers need no setting up."""
@@ -153,7 +151,7 @@ class Product:
                 long = not epilogue.is_short and whole
                 e.either(long, lambda: epilogue.in_chains(*rest), lambda: epilogue.by_rows(*rest))
 
-            _switch(e, height, heights, write_tile)
+            e.switch(height, {count: partial(write_tile, count) for count in heights})
             if in_registers != heights or whole is not True:
                 e.either(_both(last_pass, ~finished.get()), finish_waiting)
             row.set(first + height)
@@ -225,7 +223,7 @@ class Product:
                 for line in range(self.prefetches):
                     e.prefetch(ahead.at(line * CACHE_LINE, DType.U8), level=2)
                 self.ahead.set(ahead.at(self.pace if steps == UNROLL else self.pace * steps // UNROLL, DType.U8))
-            partial = [[total.get() for total in row] for row in sums]
+            totals = [[total.get() for total in row] for row in sums]
             base, starts = start.at(k * width, right_type), [row.at(k * distance, left_type) for row in pointers]
             for first in range(0, steps, self.words):
                 together = range(first * group, min(first + self.words, steps) * group, group)
@@ -235,10 +233,8 @@ class Product:
                 ]
                 for i, row in enumerate(starts):
                     factors = [self.left_factor(row.at(distance * step, left_type), count) for step in together]
-                    partial[i] = [
-                        self.multiply_add(factors, vectors, total) for vectors, total in zip(right, partial[i])
-                    ]
-            for variables, values in zip(sums, partial):
+                    totals[i] = [self.multiply_add(factors, vectors, total) for vectors, total in zip(right, totals[i])]
+            for variables, values in zip(sums, totals):
                 for variable, value in zip(variables, values):
                     variable.set(value)
 
@@ -289,9 +285,3 @@ def _both(a: Val | bool, b: Val | bool) -> Val | bool:
     if isinstance(a, bool):
         return a and b
     return b and a if isinstance(b, bool) else a & b
-
-
-def _switch(e: Emitter, value: Val, cases: Sequence[int], write: Callable[[int], None]) -> None:
-    """Code for each value that `value` can have."""
-    first, *others = cases
-    e.either(not others or value.eq(first), lambda: write(first), lambda: _switch(e, value, others, write))

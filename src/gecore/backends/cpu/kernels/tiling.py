@@ -23,6 +23,7 @@ CACHE_LINE = 64
 _MOST_ROWS = 8
 # Two multiply-adds and two loads start in a cycle, and a multiply-add's result is ready after four.
 _PER_CYCLE, _LATENCY = 2, 4
+_STREAMED_CACHES = 24  # weights of so many second caches can be expected to stay in the third
 
 
 class Span(NamedTuple):
@@ -106,10 +107,12 @@ def choose_tiling(
     choices = [width // lanes for width in packed_widths if width // lanes in sensible] or sensible
     vectors = min(choices, key=time)
     tile_rows, stored = height(vectors), dot.right if dot else dtype
-    most = target.l2_bytes // 8 // (vectors * lanes * stored.size)
+    most = target.l2_bytes // 4 // (vectors * lanes * stored.size)
     # A block of the depth ends with a whole turn of the inner loop.
     block_depth = _block_depth(kernel, most, UNROLL * dot.group if dot else UNROLL)
-    return Tiling(tile_rows, vectors, lanes, _block_rows(kernel, stored, target, tile_rows), block_depth)
+    return Tiling(
+        tile_rows, vectors, lanes, _block_rows(kernel, stored, target, tile_rows, vectors * lanes), block_depth
+    )
 
 
 def _block_depth(kernel: Contraction, most: int, multiple: int) -> Dim:
@@ -123,11 +126,15 @@ def _block_depth(kernel: Contraction, most: int, multiple: int) -> Dim:
     return max(-(-steps // multiple) * multiple if len(kernel.depth) == 1 else steps, 1)
 
 
-def _block_rows(kernel: Contraction, dtype: DType, target: Target, tile_rows: int) -> Dim:
+def _block_rows(kernel: Contraction, dtype: DType, target: Target, tile_rows: int, width: int) -> Dim:
     """Each block of rows reads the whole right side, so the larger that is, the more rows a block takes."""
     right_bytes = typical(volume(kernel.depth) * extent(kernel.column)) * dtype.size
     packed_here = not isinstance(kernel.right, Matrices)
     most = 288 if packed_here or right_bytes > target.l2_bytes else 96 if right_bytes > target.l2_bytes // 4 else 48
+    if not packed_here and len(kernel.depth) == 1 and right_bytes <= _STREAMED_CACHES * target.l2_bytes:
+        # Rows that stay in the second cache need not come back for each panel, and the weights are prefetched.
+        staying = target.l2_bytes // 2 // max(typical(volume(kernel.depth)) * kernel.left.dtype.size, 1)
+        most = min(most, max(staying, 3 * width // 2))
     return even_block(volume(kernel.rows), most, tile_rows)
 
 

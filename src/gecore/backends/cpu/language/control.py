@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar, overload
 
 from gecore.backends.cpu.language.values import Ptr, Val, Writer, register_type
@@ -190,6 +190,16 @@ class FunctionWriter(Writer):
             for block, write in zip(blocks, (then, otherwise)):
                 with block:
                     write()
+
+    def switch(
+        self, value: Val, cases: Mapping[int, Callable[[], None]], otherwise: Callable[[], None] | None = None
+    ) -> None:
+        """Has each function write the code for its case. Without `otherwise`, one of them must hold."""
+        if not cases:
+            return otherwise() if otherwise else None
+        (case, write), *others = cases.items()
+        only = not others and otherwise is None
+        return self.either(only or value.eq(case), write, lambda: self.switch(value, dict(others), otherwise))
 
     def ret(self, value: Val | Ptr | float | None = None) -> None:
         """Returns from the function."""
