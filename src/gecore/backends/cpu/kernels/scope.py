@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -180,14 +181,23 @@ class Scope:
 
     def index(self, dim: Dim, spread: bool = False) -> Val:
         """An integer expression at the first lane or, with `spread`, at every lane."""
-        fixed, varying = split_offset(dim)
-        result = self.frame.e.index(0)
-        for monomial, factor in symbolic.ordered_terms(varying):
-            term = self.frame.number(symbolic.from_terms({tuple(a for a in monomial if not in_loop(a)): factor}))
-            for atom in filter(in_loop, monomial):
-                term = term * self._atom(atom, spread)
-            result = result + term
-        return result + self.frame.number(fixed)
+        return functools.reduce(operator.add, self._terms(dim, spread))
+
+    def _terms(self, dim: Dim, spread: bool = False) -> list[Val]:
+        """Those of outer loops come first and a constant last, so that neighbouring places share all the rest."""
+        (fixed, varying), constant, terms = split_offset(dim), 0, []
+        for monomial, factor in [((), fixed), *symbolic.ordered_terms(varying)]:
+            number = self.frame.number(symbolic.from_terms({tuple(a for a in monomial if not in_loop(a)): 1}) * factor)
+            atoms = [self._atom(atom, spread) for atom in filter(in_loop, monomial)]
+            if len(atoms) == 1 and number.constant is not None:
+                atoms[0], offset = atoms[0].without_offset
+                constant += offset * int(number.constant)
+            term = functools.reduce(operator.mul, atoms, number)
+            if term.constant is not None and term.lanes == 1:
+                constant += int(term.constant)
+            else:
+                terms.append((term.lanes, max((atom.age for atom in atoms), default=0), term))
+        return [*(term for *_, term in sorted(terms, key=lambda x: x[:2])), self.frame.e.index(constant)]
 
     def _atom(self, atom: Atom, spread: bool) -> Val:
         if isinstance(atom, Compound):
@@ -199,7 +209,8 @@ class Scope:
     def address(self, load: Load) -> Ptr:
         """Where the first lane of a load is."""
         fixed, varying = split_offset(load.dims[0])
-        return self.frame.pointer(Address(load.buffer, fixed)).at(self.index(varying), load.dtype)
+        start = self.frame.pointer(Address(load.buffer, fixed))
+        return functools.reduce(lambda at, term: at.at(term, load.dtype), self._terms(varying), start)
 
     def _stride(self, load: Load) -> Dim | None:
         if any(self.indices[symbol].lanes > 1 for symbol in symbolic.symbols_of(load.dims[0]) & self.indices.keys()):

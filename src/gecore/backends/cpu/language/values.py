@@ -170,7 +170,11 @@ class Writer:
                 return a
             if b.constant == 0 and opcode == "mul":
                 return b
-        return self.compute(f"{opcode} {a.typed}, {b.name}", a.dtype, a.lanes)
+        result = self.compute(f"{opcode} {a.typed}, {b.name}", a.dtype, a.lanes)
+        if opcode == "add" and b.constant is not None:
+            base, offset = a.without_offset
+            result._sum = base, offset + int(b.constant)
+        return result
 
 
 class Val:
@@ -181,7 +185,7 @@ class Val:
     `elementwise.apply` has the versions that are defined for every input.
     """
 
-    __slots__ = ("constant", "dtype", "lanes", "name", "narrow_bits", "writer")
+    __slots__ = ("_sum", "constant", "dtype", "lanes", "name", "narrow_bits", "writer")
 
     def __init__(
         self,
@@ -198,6 +202,7 @@ class Val:
         self.lanes = lanes
         self.constant = constant  # the value of every lane, where that is known
         self.narrow_bits = narrow_bits  # the 16 bits that a narrow float was widened from: it needs no rounding
+        self._sum: tuple[Val, int] | None = None
 
     def __repr__(self) -> str:
         return f"Val({self.name}: {self.dtype} x {self.lanes})"
@@ -214,6 +219,16 @@ class Val:
     def typed(self) -> str:
         """The value as an operand of an instruction."""
         return f"{self.type} {self.name}"
+
+    @property
+    def without_offset(self) -> tuple[Val, int]:
+        """The integer to which constants were added to make this one, and their sum."""
+        return self._sum or (self, 0)
+
+    @property
+    def age(self) -> int:
+        """Greater for a value that was computed later, as that of an inner loop is."""
+        return int(self.name[2:]) if self.name.startswith("%v") else 0
 
     @property
     def mangled(self) -> str:
