@@ -131,7 +131,7 @@ def test_hook_runs_before_each_kernel():
     assert check(traced(lambda x: dense(dense(x)), x=(8, 64)), debug=debug).summary.kernels == len(calls) == 2
 
 
-@pytest.mark.parametrize(("axis", "shared"), [(2, [64, 64]), (1, [64])], ids=["rows", "columns"])
+@pytest.mark.parametrize(("axis", "shared"), [(2, [64 * 64]), (1, [64])], ids=["rows", "columns"])
 def test_stages_do_not_share_the_loop_that_vectors_need(axis, shared):
     def centred(x):
         below_top = x - p.reduce(x, reducer="max", axes=[axis])
