@@ -19,13 +19,13 @@ def main() -> None:
     parser.add_argument("--target", default="cuda:sm_90")
     parser.add_argument("--precision")
     options = parser.parse_args()
-    print(f"{'workload':<18}{'launches':>9}{'cubins':>8}{'streams':>9}{'seconds':>9}")
+    print(f"{'workload':<18}{'kernels':>9}{'cubins':>8}{'streams':>9}{'seconds':>9}")
     for name in options.names or sorted(path.stem for path in options.folder.glob("*.onnx")):
         start, path = time.perf_counter(), options.folder / f"{name}.onnx"
         model = ge.compile(path, target=options.target, precision=options.precision, cache=False)
-        cubins, summary = {work.get("function") for work in model.info["catalogue"]["works"]}, model.summary
+        cubins, summary = model.info["cubins"], model.summary
         seconds = time.perf_counter() - start
-        print(f"{name:<18}{summary.kernels:>9}{len(cubins):>8}{summary.streams:>9}{seconds:>9.1f}", flush=True)
+        print(f"{name:<18}{summary.kernels:>9}{cubins:>8}{summary.streams:>9}{seconds:>9.1f}", flush=True)
 
 
 if __name__ == "__main__":

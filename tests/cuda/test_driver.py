@@ -94,10 +94,16 @@ def test_an_inference_is_one_launch_and_weights_travel_once(driver, gpu, graph):
 
 def test_streams_become_branches_of_the_graph(driver, gpu):
     graph = traced(branches, x=(2, 8))
-    assert check(graph, gpu).summary.streams > 1
+    assert check(graph, gpu, streams=2).summary.streams > 1
     assert sum(not edges for edges in driver.last_edges) > 1
     check(graph, gpu, streams=1)
     assert sum(not edges for edges in driver.last_edges) == 1
+
+
+@pytest.mark.cubins
+def test_independent_small_kernels_share_a_launch(driver, gpu):
+    assert check(traced(branches, x=(2, 8)), gpu).summary.kernels == 8
+    assert len(driver.launched) == 2
 
 
 def test_graphs_can_be_switched_off(driver, gpu, graph, monkeypatch):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from compiling import NATIVE, check, compiled, random_feeds, traced, weights
+from gecore.backends.cuda.kernels import sort
 from gecore.ir.dtypes import DType
 from gecore.ir.graph import Graph
 from gecore.ir.symbolic import Symbol
@@ -174,3 +175,53 @@ def test_sorting_scanning_and_scattering(gpu):
     x = np.random.default_rng(0).integers(0, 9, (2, 40)).astype(np.float32)
     x[1, 30] = np.nan
     check(graph, gpu, [{"x": x}])
+
+
+@pytest.mark.parametrize(
+    ("length", "count", "descending"),
+    [(300, 5, True), (256, None, False), pytest.param(N, None, True, marks=pytest.mark.cubins)],
+)
+def test_a_long_line_is_sorted_in_runs(gpu, monkeypatch, length, count, descending):
+    monkeypatch.setattr(sort, "_RUN", 128)
+    options = {} if count is None else {"count": count}
+    graph = traced(lambda x: p.argsort(x, axis=0, descending=descending, **options), x=(length,))
+    x = np.random.default_rng(0).integers(0, 60, 150 if length is N else length).astype(np.float32)
+    x[[7, 140]] = np.nan
+    check(graph, gpu, [{"x": x}])
+
+
+@pytest.mark.parametrize("reducer", [pytest.param("set", marks=pytest.mark.cubins), "add"])
+def test_scattered_rows_that_collide_keep_their_order(gpu, reducer):
+    def function(x, rows, places):
+        return p.scatter(x, rows, [p.cast(places * 2, dtype=DType.I64)], axes=[0], reducer=reducer)
+
+    graph = traced(function, x=(9, 3), rows=(N, 3), places=(N, 1))
+    feeds = random_feeds(graph, n=40)
+    np.testing.assert_array_equal(compiled(graph, gpu).run(feeds)[0], interpret(graph, feeds)[0])
+
+
+@pytest.mark.parametrize(("shape", "axis", "reducer"), [((2, 66_000), 1, "add"), ((9000, 3), 0, "max")])
+def test_a_long_reduction_with_few_results(gpu, shape, axis, reducer):
+    check(traced(lambda x: p.reduce(-p.abs_(x), reducer=reducer, axes=[axis]) * 2, x=shape), gpu)
+
+
+@pytest.mark.parametrize("keys", [130, N])
+def test_attention_for_one_query(gpu, keys):
+    graph = traced(attention, q=(2, 1, 24), k=(2, keys, 24), v=(2, keys, 20))
+    check(graph, gpu, [random_feeds(graph, n=n) for n in (1, 140)])
+
+
+@pytest.mark.parametrize("narrow", ["q", "qkv"])
+def test_attention_uses_tensor_cores_only_for_operands_of_16_bits(driver, gpu, narrow):
+    def function(*inputs):
+        rounded = (p.cast(p.cast(x, dtype=DType.F16), dtype=DType.F32) for x in inputs)
+        return p.cast(attention(*(y if n in narrow else x for n, x, y in zip("qkv", inputs, rounded))), dtype=DType.F16)
+
+    check(traced(function, q=(1, 16, 16), k=(1, 20, 16), v=(1, 20, 16)), gpu)
+    assert driver.launched[-1].body.count('"ieee"') == (0 if narrow == "qkv" else 2)
+
+
+def test_a_product_of_open_size_takes_its_tile_at_run_time(driver, gpu):
+    graph = traced(lambda x: p.matmul(x, weights(16, 256)), x=(N, 16))
+    check(graph, gpu, [random_feeds(graph, n=n) for n in (3, 1024)])
+    assert ["[64, 32]" in source.body for source in driver.launched] == [False, True]

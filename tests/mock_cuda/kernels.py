@@ -107,8 +107,9 @@ def _combined(operation, a, b, dtype):
 def _reduce(operation, tiles):
     """The interpreter's own calls the combining function for each element."""
     data, dtype = tiles[0].handle.data, tiles[0].dtype
-    while data.shape[1] > 1:
-        data = _combined(operation, *np.split(data, 2, 1), dtype)
+    data, axis = (data.ravel(), 0) if operation.axis is None else (data, operation.axis)
+    while data.shape[axis] > 1:
+        data = _combined(operation, *np.split(data, 2, axis), dtype)
     return [tensor_of(data, dtype)]
 
 

@@ -11,7 +11,7 @@ from gecore.backends.cpu.backend import link_image
 from gecore.backends.cpu.entry import write_entry
 from gecore.backends.cpu.library import Library
 from gecore.backends.cuda import toolchain
-from gecore.backends.cuda.host import DeviceHost
+from gecore.backends.cuda.host import DeviceHost, with_bundles
 from gecore.backends.cuda.library import DeviceLibrary
 from gecore.backends.cuda.target import CudaTarget
 from gecore.backends.weights import WeightPool
@@ -29,6 +29,6 @@ def build_cuda_image(
 ) -> Image:
     """Compile one plan, or one for each gear. `progress` is told how many kernels are done, and of how many."""
     library, kernels = Library(target.host, weights=weights), DeviceLibrary(precision)
-    entry = write_entry(plans, library, partial(DeviceHost, kernels=kernels))
+    entry = write_entry(list(map(with_bundles, plans)), library, partial(DeviceHost, kernels=kernels))
     device = DeviceCode(target.capability, toolchain.build(kernels.nodes, target, progress), len(kernels.reports))
-    return replace(link_image(plans, library, entry, info), device=device)
+    return replace(link_image(plans, library, entry, info | {"cubins": len(kernels.nodes)}), device=device)

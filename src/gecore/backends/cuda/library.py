@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from gecore.backends.cuda.kernels.loops import write_loops, write_window
-from gecore.backends.cuda.kernels.products import with_scratch_by_row, with_weights, write_chain, write_contraction
-from gecore.backends.cuda.kernels.program import Argument, Program, Report, Source
-from gecore.backends.cuda.kernels.sort import write_sort
+from gecore.backends.cuda.kernels.bundles import bundled
+from gecore.backends.cuda.kernels.loops import loops_writers, window_writers
+from gecore.backends.cuda.kernels.products import chain_writers, contraction_writers, with_narrow_operands, with_weights
+from gecore.backends.cuda.kernels.program import Argument, Program, Report, Scratch, Source, Writer
+from gecore.backends.cuda.kernels.scatter import scatter_writers
+from gecore.backends.cuda.kernels.sort import sort_writers
 from gecore.errors import GeError
+from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
+from gecore.planning.buffers import Buffer, Home
+from gecore.planning.elements import Apply, Load, Lookup
 from gecore.planning.kernels import Chain, Contraction, Kernel, Loops, Sort, Window, nests
 
-_WRITERS: dict[type, Callable[[Program, Any], None]] = {
-    Loops: write_loops,
-    Contraction: write_contraction,
-    Window: write_window,
-    Chain: write_chain,
-    Sort: write_sort,
-}
+_HALVES = (DType.F16, DType.BF16)
 
 
 @dataclass(frozen=True)
 class DeviceCall:
-    """How to launch a kernel."""
+    """One launch."""
 
     number: int
     name: str
     arguments: tuple[Argument, ...]
     grid: Dim
-    scratch_bytes: Dim
 
 
 class DeviceLibrary:
@@ -42,24 +39,59 @@ class DeviceLibrary:
         self.nodes: dict[Source, str] = {}  # for each kernel, the first node that it computes
         self._numbers: dict[Source, int] = {}
         self.reports: dict[Report, int] = {}
+        self._widened: dict[Buffer, DType | None] = {}  # the type of 16 bits that all of a buffer was cast from, if any
 
-    def call(self, kernel: Kernel) -> DeviceCall:
-        """Write a kernel's source."""
-        node = nests(kernel)[0].names[0]
-        if type(kernel) not in _WRITERS:
-            advice = "give its operator an expansion or a host function, or compile for a CPU"
-            raise GeError(f"node '{node}' is a kernel in the CPU's vector language, which a GPU cannot run: {advice}")
-        kernel, write = self._prepared(kernel), _WRITERS[type(kernel)]
-        write(program := Program(self.precision), kernel)
-        if reloaded := program.reloaded:  # only now is it known which stores must reach memory, and be waited for
-            write(program := Program(self.precision, reloaded), kernel)
-            assert program.reloaded == reloaded
+    def calls(self, kernels: Sequence[Kernel], scratch: Scratch) -> list[DeviceCall]:
+        """Write the source of independent kernels, and give the launches that compute them one after another."""
+        written = [[_written(writer, scratch) for writer in self._writers(kernel)] for kernel in kernels]
+        for kernel in kernels:
+            self._note_widening(kernel)
+        programs = bundled([each[0] for each in written if len(each) == 1], scratch)
+        programs += [program for each in written if len(each) > 1 for program in each]
+        return [self._call(program, nests(kernels[0])[0].names[0]) for program in programs]
+
+    def _call(self, program: Program, node: str) -> DeviceCall:
         source = program.finish()
         self.nodes.setdefault(source, node)
         number = self._numbers.setdefault(source, len(self._numbers))
-        return DeviceCall(number, source.name, tuple(program.arguments), program.grid, program.scratch_bytes)
+        return DeviceCall(number, source.name, tuple(program.arguments), program.grid)
 
-    def _prepared(self, kernel: Any) -> Any:
-        if isinstance(kernel, Chain):
-            return with_scratch_by_row(replace(kernel, parts=tuple(map(self._prepared, kernel.parts))))
-        return with_weights(kernel, self.precision) if isinstance(kernel, Contraction) else kernel
+    def _writers(self, kernel: Kernel) -> list[Writer]:
+        match kernel:
+            case Loops():
+                first = kernel.stages[0]
+                return scatter_writers(first) if isinstance(first.target, Lookup) else loops_writers(kernel)
+            case Contraction():
+                return contraction_writers(self._prepared(kernel), self.precision)
+            case Chain():
+                parts = tuple(self._prepared(part) if isinstance(part, Contraction) else part for part in kernel.parts)
+                return chain_writers(replace(kernel, parts=parts), self.precision)
+            case Window():
+                return window_writers(kernel)
+            case Sort():
+                return sort_writers(kernel)
+        node, advice = nests(kernel)[0].names[0], "give its operator an expansion or a host function"
+        raise GeError(
+            f"node '{node}' is a kernel in the CPU's vector language, which a GPU cannot run: {advice}, "
+            "or compile for a CPU"
+        )
+
+    def _prepared(self, kernel: Contraction) -> Contraction:
+        return with_weights(with_narrow_operands(kernel, self._widened), self.precision)
+
+    def _note_widening(self, kernel: Kernel) -> None:
+        """A buffer of the arena has all its writers before its first reader."""
+        for nest in nests(kernel):
+            if isinstance(target := nest.destination, Load) and target.buffer.home is Home.ARENA:
+                is_cast = isinstance(nest.body, Apply) and nest.body.op == "cast" and target.dtype is DType.F32
+                source = nest.body.operands[0].dtype if is_cast else None
+                if self._widened.setdefault(target.buffer, source) is not source or source not in _HALVES:
+                    self._widened[target.buffer] = None
+
+
+def _written(write: Writer, scratch: Scratch) -> Program:
+    write(program := Program(scratch))
+    if reloaded := program.reloaded:  # only now is it known which stores must reach memory, and be waited for
+        write(program := Program(scratch, reloaded))
+        assert program.reloaded == reloaded
+    return program

@@ -29,6 +29,7 @@ MACHINE = Machine(
     event_cycles=10,
     wide_cycles=400,
     left_byte=DType.I8,
+    joins_launches=True,
 )
 
 

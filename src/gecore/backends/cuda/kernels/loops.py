@@ -1,17 +1,18 @@
-"""Kernels of element-wise work, reductions, windows, scans and scatters. A program takes a block of rows."""
+"""Kernels of element-wise work, reductions, windows and scans. A program takes a block of rows."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from gecore.backends.cuda.kernels import elementwise
-from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Program, Val
-from gecore.backends.cuda.kernels.scope import Scope, power_of_two
+from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Handover, Program, Val, Writer
+from gecore.backends.cuda.kernels.scope import Scope, flattened, power_of_two
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ops import primitives as p
-from gecore.planning.elements import Apply, Element
+from gecore.planning.elements import Apply, Element, Load, Total
 from gecore.planning.kernels import Axes, Loops, Stage, Window, volume
 from gecore.planning.memory import typical
 
@@ -21,29 +22,66 @@ _THREADS = 128  # of a program of four warps
 _TILE = 1024  # elements, for such a program
 _WIDEST_ROW = 8192  # that stays in registers
 _SIDE_BY_SIDE = 32  # elements that neighbouring threads load at once
+_FEWEST_STEPS = 8  # of a program's share of a reduction, or a second launch costs more than it saves
 
 
-def write_loops(program: Program, kernel: Loops) -> None:
-    """Write the kernel's code."""
+def loops_writers(kernel: Loops) -> list[Writer]:
+    """The launches of any loops but a scatter's."""
     first = kernel.stages[0]
     if len(kernel.stages) > 1:
-        lengths = [volume(axes) for stage in kernel.stages for axes in (stage.axes, stage.reduced)]
-        widest = max(width_for(length, _WIDEST_ROW) for length in lengths)
-        scope = _rows(program, kernel.outer, _height(volume(kernel.outer), widest), widest)
-        for stage in kernel.stages:
-            write_stage(scope, stage, widest)
-    elif first.serial:
-        _write_scatter(program, first)
-    elif first.term is None:
-        scope = _rows(program, first.axes, _height(volume(first.axes), 1), 1)
-        scope.store(first.target, scope.value(first.body))
+        return [partial(_write_rows, kernel=kernel)]
+    shares = _share_count(first)
+    return _shared_reduction(first, shares) if shares > 1 else [partial(_write_alone, stage=first)]
+
+
+def _write_rows(program: Program, kernel: Loops) -> None:
+    sizes = (width_for(volume(s.axes), _WIDEST_ROW) * width_for(volume(s.reduced), _WIDEST_ROW) for s in kernel.stages)
+    widest = min(max(sizes), _WIDEST_ROW)
+    scope = block_of_rows(program, kernel.outer, height_for(volume(kernel.outer), widest), widest)
+    for stage in kernel.stages:
+        write_stage(scope, stage, widest)
+
+
+def _write_alone(program: Program, stage: Stage) -> None:
+    if stage.term is None:
+        scope = block_of_rows(program, stage.axes, height_for(volume(stage.axes), 1), 1)
+        scope.store(stage.target, scope.value(stage.body))
     else:
-        height, width = _reduction_tile(first)
-        scope, row = _rows(program, first.axes, height, width), replace(first, axes=())
-        (_write_scan if first.running else write_stage)(scope, row, width)
+        height, width = _reduction_tile(stage)
+        scope, row = block_of_rows(program, stage.axes, height, width), replace(stage, axes=())
+        (_write_scan if stage.running else write_stage)(scope, row, width)
 
 
-def write_window(program: Program, kernel: Window) -> None:
+def _share_count(stage: Stage) -> int:
+    """Among how many programs a long reduction with few results is shared."""
+    if stage.term is None or stage.running:
+        return 1
+    height, width = _reduction_tile(stage)
+    programs = max(typical(symbolic.ceil_div(volume(stage.axes), height)), 1)
+    shares = min(2 * ENOUGH_PROGRAMS // programs, typical(volume(stage.reduced)) // (width * _FEWEST_STEPS))
+    return shares if programs < ENOUGH_PROGRAMS else 1
+
+
+def _shared_reduction(stage: Stage, shares: int) -> list[Writer]:
+    """One launch leaves a partial result for each share, and the next combines them in a fixed order."""
+    assert stage.term is not None
+    (height, width), length = _reduction_tile(stage), volume(stage.reduced)
+    share, dtype = Symbol.index("share", shares), elementwise.sum_type(stage.term.dtype)
+    parts = Handover(dtype, volume(stage.axes) * shares)
+    part = Load(dtype, dims=(flattened((*stage.axes, share)),), buffer=parts)
+
+    def write_shares(program: Program) -> None:
+        scope = block_of_rows(program, stage.axes, height, width, share)
+        total, count = _start(scope, stage, (height, width)), symbolic.ceil_div(length, shares * width) * width
+        with scope.share(length, width, share.dim * count, count) as start:
+            _accumulate(scope.columns(stage.reduced, width, start), stage, total, COLUMNS)
+        scope.finish(part, Total(dtype), _folded(program, stage, total, COLUMNS))
+
+    combining = replace(stage, reduced=(share,), reducer=_reducer(stage), term=part, in_columns=False)
+    return [write_shares, partial(_write_alone, stage=combining)]
+
+
+def window_writers(kernel: Window) -> list[Writer]:
     """A window is a reduction over its taps, with the channels side by side."""
     term = kernel.source if kernel.weight is None else product_term(kernel.source, kernel.weight, kernel.source.dtype)
     stage = Stage(
@@ -56,7 +94,7 @@ def write_window(program: Program, kernel: Window) -> None:
         term=term,
         in_columns=True,
     )
-    write_loops(program, Loops((), (stage,)))
+    return loops_writers(Loops((), (stage,)))
 
 
 def product_term(left: Element, right: Element, result: DType) -> Element:
@@ -71,7 +109,7 @@ def width_for(length: Dim, widest: int) -> int:
     return min(whole if isinstance(length, int) or whole <= _TILE else 2 * power_of_two(typical(length)), widest)
 
 
-def _height(rows: Dim, width: int) -> int:
+def height_for(rows: Dim, width: int) -> int:
     """Rows enough to give each thread an element, and more while there are programs enough."""
     height = max(_TILE // width, 1)
     while height > 1 and height * width > _THREADS and typical(rows) < height * ENOUGH_PROGRAMS:
@@ -83,18 +121,18 @@ def _reduction_tile(stage: Stage) -> tuple[int, int]:
     rows, length = volume(stage.axes), volume(stage.reduced)
     if not stage.in_columns:
         width = width_for(length, _TILE if typical(rows) >= ENOUGH_PROGRAMS else 4 * _TILE)
-        return _height(rows, width), width
+        return height_for(rows, width), width
     if typical(rows) >= _THREADS * ENOUGH_PROGRAMS or typical(length) < _SIDE_BY_SIDE:
-        return _height(rows, 1), 1
+        return height_for(rows, 1), 1
     height = min(power_of_two(rows), _SIDE_BY_SIDE if typical(rows) >= _TILE else _SIDE_BY_SIDE // 4)
     return height, width_for(length, 2 * _TILE // height)
 
 
-def _rows(program: Program, axes: Axes, height: int, width: int) -> Scope:
-    """The place of this program's block of rows."""
+def block_of_rows(program: Program, axes: Axes, height: int, width: int, *outer: Symbol) -> Scope:
+    """The place of this program's block of rows. There is a program for each block and each step of `outer`."""
     program.warps = min(max(height * width // (_TILE // 4), 4), 16) if height * width > _THREADS // 2 else 1
     block, row = Symbol.index("block", symbolic.ceil_div(volume(axes), height)), Symbol.index("row", volume(axes))
-    scope = Scope(program).program_at((block,))
+    scope = Scope(program).program_at((*outer, block))
     scope, flat = scope.lanes(ROWS, volume(axes), height, scope.index(block.dim * height))
     return replace(scope.at({row: flat}).unflattened(axes, flat), row=row, row_axes=axes)
 
@@ -110,6 +148,8 @@ def write_stage(scope: Scope, stage: Stage, widest: int, narrowest: int = 1) -> 
             place.store(stage.target, place.value(stage.body))
     elif not stage.axes:
         scope.finish(stage.target, stage.body, _across_columns(scope, stage, width(stage.reduced)))
+    elif scope.shape[ROWS] == 1:
+        _write_matrix_stage(scope, stage, widest)
     elif stage.in_columns or typical(volume(stage.axes)) >= typical(volume(stage.reduced)):
         with scope.sweep(stage.axes, width(stage.axes)) as place:
             total = _start(place, stage, place.shape)
@@ -119,6 +159,22 @@ def write_stage(scope: Scope, stage: Stage, widest: int, narrowest: int = 1) -> 
     else:
         with scope.steps(stage.axes) as place:
             place.finish(stage.target, stage.body, _across_columns(place, stage, width(stage.reduced)))
+
+
+def _write_matrix_stage(scope: Scope, stage: Stage, size: int) -> None:
+    """Many reductions within a program's only row, as in a decoder's attention. Their terms lie down the tile."""
+    results, terms = volume(stage.axes), volume(stage.reduced)
+    if stage.in_columns:
+        width = width_for(results, min(size, _THREADS))
+        height = width_for(terms, size // width)
+    else:
+        height = width_for(terms, min(size, _THREADS))
+        width = width_for(results, size // height)
+    with scope.sweep(stage.axes, width) as place:
+        total = _start(place, stage, (height, width))
+        with place.pieces(terms, height) as start:
+            _accumulate(place.along(ROWS, stage.reduced, height, start), stage, total, ROWS)
+        place.finish(stage.target, stage.body, _folded(scope.program, stage, total, ROWS))
 
 
 def _start(scope: Scope, stage: Stage, shape: tuple[int, int]) -> Val:
@@ -144,23 +200,27 @@ def _combined(scope: Scope, stage: Stage, before: Val) -> Val:
     return elementwise.apply(program, _reducer(stage), before, program.convert(scope.value(term), before.dtype))
 
 
-def _only_existing(scope: Scope, value: Val, otherwise: Val) -> Val:
-    mask = scope.masks.get(COLUMNS)
+def _only_existing(scope: Scope, value: Val, otherwise: Val, side: int) -> Val:
+    mask = scope.masks.get(side)
     return value if mask is None else elementwise.apply(scope.program, "select", mask, value, otherwise)
 
 
-def _folded(program: Program, stage: Stage, tile: Val) -> Val:
-    text = f"tl.reduce({tile}, 1, combine_{_reducer(stage)}, keep_dims=True)"
-    return program.define(text, tile.dtype, axes=[ROWS])
+def _accumulate(scope: Scope, stage: Stage, total: Val, side: int) -> None:
+    """Give each partial result one more term, where the terms lie along this side of the tile."""
+    scope.program.write(f"{total} = {_only_existing(scope, _combined(scope, stage, total), total, side)}")
+
+
+def _folded(program: Program, stage: Stage, tile: Val, side: int) -> Val:
+    text = f"tl.reduce({tile}, {side}, combine_{_reducer(stage)}, keep_dims=True)"
+    return program.define(text, tile.dtype, axes={ROWS, COLUMNS} - {side})
 
 
 def _across_columns(scope: Scope, stage: Stage, width: int) -> Val:
     """A reduction in which the columns hold partial results of one element."""
-    program, partial = scope.program, _start(scope, stage, (scope.shape[ROWS], width))
+    total = _start(scope, stage, (scope.shape[ROWS], width))
     with scope.pieces(volume(stage.reduced), width) as start:
-        step = scope.columns(stage.reduced, width, start)
-        program.write(f"{partial} = {_only_existing(step, _combined(step, stage, partial), partial)}")
-    return _folded(program, stage, partial)
+        _accumulate(scope.columns(stage.reduced, width, start), stage, total, COLUMNS)
+    return _folded(scope.program, stage, total, COLUMNS)
 
 
 def _write_scan(scope: Scope, stage: Stage, width: int) -> None:
@@ -168,16 +228,8 @@ def _write_scan(scope: Scope, stage: Stage, width: int) -> None:
     carried = _start(scope, stage, (scope.shape[ROWS], 1))
     with scope.sweep(stage.reduced, width) as step:
         nothing = _start(step, stage, step.shape)
-        terms = _only_existing(step, _combined(step, stage, nothing), nothing)
+        terms = _only_existing(step, _combined(step, stage, nothing), nothing, COLUMNS)
         scanned = program.define(f"tl.associative_scan({terms}, 1, combine_{reducer})", terms.dtype, terms)
         step.finish(stage.target, stage.body, elementwise.apply(program, reducer, carried, scanned))
-        program.write(f"{carried} = {elementwise.apply(program, reducer, carried, _folded(program, stage, terms))}")
-
-
-def _write_scatter(program: Program, stage: Stage) -> None:
-    """Steps along an axis that the target has too cannot collide. The others run in order, as the reference's do."""
-    apart = tuple(axis for axis in stage.axes if symbolic.stride_of(stage.destination.dims[0], axis) not in (0, None))
-    scope = _rows(program, apart, _height(volume(apart), 1), 1)
-    with scope.steps(tuple(axis for axis in stage.axes if axis not in apart)) as step:
-        step.store(stage.target, step.value(stage.body))
-        program.barrier()
+        whole = _folded(program, stage, terms, COLUMNS)
+        program.write(f"{carried} = {elementwise.apply(program, reducer, carried, whole)}")

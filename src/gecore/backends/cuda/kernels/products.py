@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gecore.backends.cuda.kernels import elementwise
-from gecore.backends.cuda.kernels.loops import ENOUGH_PROGRAMS, product_term, width_for, write_loops, write_stage
-from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Program, Val, type_name
+from gecore.backends.cuda.kernels.loops import ENOUGH_PROGRAMS, loops_writers, product_term, width_for, write_stage
+from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Program, Val, Writer, type_name
 from gecore.backends.cuda.kernels.scope import Scope, flattened, power_of_two
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
@@ -23,9 +25,11 @@ _LEAST = 16  # of each side of an operand of `tl.dot`
 # With no more rows than this, most of such an operand would be empty, and a product only streams its weights.
 _FEWEST_ROWS = 4
 _TILES = ((128, 128), (128, 64), (64, 64), (64, 32), (32, 32), (16, 32), (16, 16))
+_OPEN_TILES = ((64, 32), (16, 32))  # beside the largest, where the sizes are open and each tile costs a cubin
 _OPERAND_BYTES = 1 << 15  # of both tiles of one step, of which shared memory holds `_STAGES`
 _STAGES = 3
-_WIDEST_IN_CHAIN = 256
+# Beyond these, in elements, a chain spills registers.
+_WIDEST_IN_CHAIN, _OPERAND_IN_CHAIN = 128, 4096
 
 
 def with_weights(kernel: Contraction, precision: str | None) -> Contraction:
@@ -51,6 +55,16 @@ def with_weights(kernel: Contraction, precision: str | None) -> Contraction:
     return replace(kernel, left=left, right=right)
 
 
+def with_narrow_operands(kernel: Contraction, widened: Mapping[Buffer, DType | None]) -> Contraction:
+    """The same product, with the operands that were only `widened` from 16 bits in that type again, which is exact."""
+
+    def narrowed(x: Element) -> Element:
+        dtype = widened.get(x.buffer) if isinstance(x, Load) else None
+        return x if dtype is None else Apply(dtype, (x,), op="cast")
+
+    return replace(kernel, left=narrowed(kernel.left), right=narrowed(kernel.right))
+
+
 def _result_type(kernel: Contraction) -> DType:
     return next((x.dtype for x in walk([kernel.body]) if isinstance(x, Total)), kernel.left.dtype)
 
@@ -63,7 +77,7 @@ def _operand_type(kernel: Contraction) -> DType | None:
     """The type in which `tl.dot` takes the operands, or None where a plain reduction must do the work."""
     sums, left, right = elementwise.sum_type(_result_type(kernel)), kernel.left.dtype, kernel.right.dtype
     reads_rows = any(isinstance(x, Load) and x.buffer.home is Home.SCRATCH for x in walk([kernel.right]))
-    if _has_few_rows(kernel) or reads_rows:
+    if reads_rows:
         return None
     if sums is DType.F32:
         return left if left is right else DType.F32
@@ -83,28 +97,47 @@ def _as_reduction(kernel: Contraction, *axes: Symbol) -> Stage:
     )
 
 
-def write_contraction(program: Program, kernel: Contraction) -> None:
-    """Write the kernel's code. A program takes one tile of the result."""
-    if (dtype := _operand_type(kernel)) is None:
-        return write_loops(program, Loops((), (_as_reduction(kernel, *kernel.batch, *kernel.rows, kernel.column),)))
-    rows, columns = volume(kernel.rows), extent(kernel.column)
-    height, width = _choose_tile(volume(kernel.batch), rows, columns, dtype)
+def contraction_writers(kernel: Contraction, precision: str | None) -> list[Writer]:
+    """A product takes the largest tile that leaves enough programs.
+
+    Where that depends on open sizes, there is a launch for each of a few tiles, and all but one have no programs.
+    """
+    if _has_few_rows(kernel) or (dtype := _operand_type(kernel)) is None:
+        return loops_writers(Loops((), (_as_reduction(kernel, *kernel.batch, *kernel.rows, kernel.column),)))
+    matrices, rows, columns = volume(kernel.batch), volume(kernel.rows), extent(kernel.column)
+    limits = _TILES[dtype is DType.F32 :]  # operands of float32 take registers that the largest would need
+    if not isinstance(matrices * rows * columns, int):
+        limits = (limits[0], *_OPEN_TILES)
+    tiles = list(dict.fromkeys((_side(rows, tallest), _side(columns, widest)) for tallest, widest in limits))
+    writers: list[Writer] = []
+    served: Dim = 0  # 1 if a larger tile leaves enough
+    for tile in tiles:
+        programs = matrices * symbolic.ceil_div(rows, tile[ROWS]) * symbolic.ceil_div(columns, tile[COLUMNS])
+        suffices = 1 if tile is tiles[-1] else symbolic.minimum(programs // ENOUGH_PROGRAMS, 1)
+        if (is_used := suffices - served) != 0:
+            writers.append(partial(_write_product, kernel=kernel, tile=tile, is_used=is_used, precision=precision))
+        served = suffices
+    return writers
+
+
+def _side(size: Dim, most: int) -> int:
+    return max(min(power_of_two(size), most), _LEAST)
+
+
+def _write_product(
+    program: Program, kernel: Contraction, tile: tuple[int, int], is_used: Dim, precision: str | None
+) -> None:
+    """A program takes one tile of the result."""
+    (height, width), dtype = tile, _operand_type(kernel)
+    assert dtype is not None
     program.warps, program.stages = (8 if height * width > 64 * 64 else 4), _STAGES
-    block = Symbol.index("block", symbolic.ceil_div(rows, height))
-    panel = Symbol.index("panel", symbolic.ceil_div(columns, width))
+    block = Symbol.index("block", symbolic.ceil_div(volume(kernel.rows), height))
+    panel = Symbol.index("panel", symbolic.ceil_div(extent(kernel.column), width))
     scope = Scope(program).program_at((*kernel.batch, block, panel))
-    block_scope = scope.along(ROWS, kernel.rows, height, scope.index(block.dim * height))
+    program.grid *= is_used
+    rows = scope.along(ROWS, kernel.rows, height, scope.index(block.dim * height))
     depth = _depth_step(kernel, dtype, height + width)
-    return _write_tile(block_scope, kernel, dtype, width, scope.index(panel.dim * width), depth)
-
-
-def _choose_tile(matrices: Dim, rows: Dim, columns: Dim, dtype: DType) -> tuple[int, int]:
-    """The largest tile that leaves enough programs. Operands of float32 take registers that the largest would need."""
-    for tallest, widest in _TILES[dtype is DType.F32 :]:
-        height, width = (max(min(power_of_two(n), most), _LEAST) for n, most in ((rows, tallest), (columns, widest)))
-        if typical(matrices * symbolic.ceil_div(rows, height) * symbolic.ceil_div(columns, width)) >= ENOUGH_PROGRAMS:
-            break
-    return height, width
+    _write_tile(rows, kernel, dtype, width, scope.index(panel.dim * width), depth, precision)
 
 
 def _depth_step(kernel: Contraction, dtype: DType, sides: int) -> int:
@@ -114,7 +147,19 @@ def _depth_step(kernel: Contraction, dtype: DType, sides: int) -> int:
     return max(min(power_of_two(volume(kernel.depth)), most), _LEAST * (2 if dtype is DType.I8 else 1))
 
 
-def _write_tile(rows: Scope, kernel: Contraction, dtype: DType, width: int, first: Val | None, depth: int) -> None:
+def _exactness(kernel: Contraction, precision: str | None) -> str:
+    """How float32 operands are multiplied.
+
+    Three products of TF32 keep all but the last few bits. That is as good as exact where one operand has 16 bits and
+    the result is rounded to them again, as at the end of attention in float16.
+    """
+    narrow = {kernel.left.dtype, kernel.right.dtype} & {kernel.target.dtype} & set(_ROUNDED.values())
+    return "tf32" if precision == "tf32" else "tf32x3" if narrow else "ieee"
+
+
+def _write_tile(
+    rows: Scope, kernel: Contraction, dtype: DType, width: int, first: Val | None, depth: int, precision: str | None
+) -> None:
     """The result for a block of rows and `width` columns from `first` on, summed `depth` terms at a time."""
     program, sums = rows.program, elementwise.sum_type(dtype)
     tile = rows.columns((kernel.column,), width, first)
@@ -122,8 +167,7 @@ def _write_tile(rows: Scope, kernel: Contraction, dtype: DType, width: int, firs
     with rows.pieces(volume(kernel.depth), depth) as start:
         left = _operand(rows.columns(kernel.depth, depth, start), kernel.left, dtype, COLUMNS)
         right = _operand(tile.along(ROWS, kernel.depth, depth, start), kernel.right, dtype, ROWS)
-        exactness = "tf32" if program.precision == "tf32" else "ieee"
-        options = f', input_precision="{exactness}"' if dtype is DType.F32 else ""
+        options = f', input_precision="{_exactness(kernel, precision)}"' if dtype is DType.F32 else ""
         program.write(f"{total} = tl.dot({left}, {right}, {total}{options}, out_dtype={type_name(sums)})")
     tile.finish(kernel.target, kernel.body, total)
 
@@ -139,12 +183,16 @@ def _operand(scope: Scope, element: Element, dtype: DType, summed: int) -> Val:
     return program.spread(value, scope.shape)
 
 
-def write_chain(program: Program, kernel: Chain) -> None:
-    """Write the kernel's code. A program takes a block of rows from end to end, in registers if the rows fit."""
+def chain_writers(kernel: Chain, precision: str | None) -> list[Writer]:
+    return [partial(_write_chain, kernel=_with_scratch_by_row(kernel), precision=precision)]
+
+
+def _write_chain(program: Program, kernel: Chain, precision: str | None) -> None:
+    """A program takes a block of rows from end to end, in registers if the rows fit."""
     matrix, row = Symbol.index("matrix", kernel.matrices), Symbol.index("row", kernel.matrices * kernel.rows)
     height = 32 if typical(kernel.matrices * kernel.rows) >= 32 * ENOUGH_PROGRAMS else _LEAST
     block, place = Symbol.index("block", symbolic.ceil_div(kernel.rows, height)), Symbol.index("place", kernel.rows)
-    program.stages = 2
+    program.warps, program.stages = height // 4, 2
     scope = Scope(program).program_at((matrix, block))
     scope = scope.along(ROWS, (place,), height, scope.index(block.dim * height))
     scope = replace(scope.at({row: scope.index(matrix.dim * kernel.rows + place.dim)}), row=row)
@@ -160,7 +208,7 @@ def write_chain(program: Program, kernel: Chain) -> None:
             continue
         width, depth = _tile_in_chain(part, dtype, height, is_first=not program.stored)
         with rows.pieces(extent(part.column), width) as first:
-            _write_tile(rows, part, dtype, width, first, depth)
+            _write_tile(rows, part, dtype, width, first, depth, precision)
 
 
 def _tile_in_chain(kernel: Contraction, dtype: DType, height: int, is_first: bool) -> tuple[int, int]:
@@ -168,10 +216,10 @@ def _tile_in_chain(kernel: Contraction, dtype: DType, height: int, is_first: boo
     width, depth = (max(width_for(n, _WIDEST_IN_CHAIN), _LEAST) for n in (extent(kernel.column), volume(kernel.depth)))
     if is_first or dtype is DType.I8 or not symbolic.at_most(volume(kernel.depth), depth):
         return width, _depth_step(kernel, dtype, height + width)
-    return min(width, _OPERAND_BYTES // (depth * DType.F32.size)), depth
+    return min(width, _OPERAND_IN_CHAIN // depth), depth
 
 
-def with_scratch_by_row(kernel: Chain) -> Chain:
+def _with_scratch_by_row(kernel: Chain) -> Chain:
     """The same chain, with what its parts pass on as a buffer of one row, like the other scratch buffers."""
     buffers: dict[Buffer, Buffer] = {}
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from gecore.backends.cpu.kernels.frame import Address
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
-from gecore.planning.buffers import Buffer, aligned
+from gecore.planning.buffers import Buffer, Home, aligned
 from gecore.planning.elements import Lookup
 
 # The two axes of every tile.
@@ -26,6 +26,7 @@ ROWS, COLUMNS = 0, 1
 # The runtime gives kernels no buffer that is aligned to less, so their loads can be this wide.
 _VECTOR_BYTES = 16
 _NARROW_LIMIT = 2**31 - 1
+PROGRAM_NUMBER = "tl.program_id(0)"
 
 _PRELUDE = """\
 import triton
@@ -51,17 +52,35 @@ def combine_max(a, b):
 @triton.jit
 def combine_min(a, b):
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
-
-
-@triton.jit
 """
 
 
 @dataclass(frozen=True)
 class ScratchAddress:
-    """An argument: an address in the device memory that the launch has to itself."""
+    """An argument: an address in the `Scratch`."""
 
     offset: Dim  # in bytes
+
+
+class Scratch:
+    """Device memory that the launches of one step have to themselves."""
+
+    def __init__(self) -> None:
+        self.bytes: Dim = 0
+        self._starts: dict[Buffer, Dim] = {}
+
+    def start_of(self, buffer: Buffer, copies: Dim) -> Dim:
+        if buffer not in self._starts:
+            self._starts[buffer] = self.bytes
+            self.bytes += aligned(copies * buffer.size * buffer.dtype.size + 1)
+        return self._starts[buffer]
+
+
+class Handover(Buffer):
+    """What one launch of a kernel leaves in the `Scratch` for the next."""
+
+    def __init__(self, dtype: DType, size: Dim) -> None:
+        super().__init__(Home.ARENA, dtype, size)
 
 
 @dataclass(frozen=True)
@@ -92,6 +111,7 @@ class Source:
     parameters: tuple[Parameter, ...]
     warps: int
     stages: int
+    functions: str = ""  # that the body calls
 
     @cached_property
     def name(self) -> str:
@@ -100,7 +120,11 @@ class Source:
     @property
     def text(self) -> str:
         """A Python module that defines the kernel."""
-        return f"{_PRELUDE}def {self.name}({', '.join(each.name for each in self.parameters)}):\n{self.body}"
+        return _PRELUDE + self.functions + function_text(self.name, [each.name for each in self.parameters], self.body)
+
+
+def function_text(name: str, parameters: list[str], body: str) -> str:
+    return f"\n\n@triton.jit\ndef {name}({', '.join(parameters)}):\n{body}"
 
 
 @dataclass(frozen=True)
@@ -139,17 +163,16 @@ def _divisor(dim: Dim) -> int:
 class Program:
     """`reloaded` is the memory that the kernel reads back after writing it, as a first writing has found."""
 
-    def __init__(self, precision: str | None, reloaded: Collection[Buffer] = ()) -> None:
-        self.precision = precision
+    def __init__(self, scratch: Scratch, reloaded: Collection[Buffer] = ()) -> None:
         self.reloaded = set(reloaded)
         self.loaded: set[Buffer] = set()
         self.stored: set[Buffer] = set()
         self.arguments: dict[Argument, Parameter] = {}
         self.grid: Dim = 1
         self.warps, self.stages = 4, 1
-        self.scratch_bytes: Dim = 0
-        self.depth = 0  # of the loops that are open
-        self._scratch: dict[Buffer, ScratchAddress] = {}
+        self.functions = ""
+        self.depth = 0  # of the blocks that are open
+        self._scratch = scratch
         self._lines: list[str] = []
 
     def write(self, line: str) -> None:
@@ -183,26 +206,26 @@ class Program:
         dtype = index_type(max(map(abs, symbolic.bounds(dim))))
         if isinstance(dim, int):
             return self.constant(dim, dtype)
-        return Val(self._parameter(dim, dtype.value, _divisor(dim)), dtype)
+        return Val(self.parameter(dim, dtype.value, _divisor(dim)), dtype)
 
     def pointer(self, buffer: Buffer, offset: Dim) -> str:
         """The address of an element."""
-        return self._parameter(
-            Address(buffer, offset), f"*{_parameter_type(buffer.dtype)}", _divisor(offset * buffer.dtype.size)
-        )
+        place: Argument = Address(buffer, offset)
+        if isinstance(buffer, Handover):
+            place = ScratchAddress(self._scratch.start_of(buffer, 1) + offset * buffer.dtype.size)
+        return self.parameter(place, f"*{_parameter_type(buffer.dtype)}", _divisor(offset * buffer.dtype.size))
 
     def scratch(self, buffer: Buffer, rows: Dim) -> str:
         """The address of a scratch buffer for each of so many rows."""
-        if buffer not in self._scratch:
-            self._scratch[buffer] = ScratchAddress(self.scratch_bytes)
-            self.scratch_bytes += aligned(rows * buffer.size * buffer.dtype.size + 1)
-        return self._parameter(self._scratch[buffer], f"*{_parameter_type(buffer.dtype)}", _VECTOR_BYTES)
+        place = ScratchAddress(self._scratch.start_of(buffer, rows))
+        return self.parameter(place, f"*{_parameter_type(buffer.dtype)}", _VECTOR_BYTES)
 
     def report(self, report: Report) -> str:
         """The address of the two words in which a bad index is reported."""
-        return self._parameter(report, "*i64", _VECTOR_BYTES)
+        return self.parameter(report, "*i64", _VECTOR_BYTES)
 
-    def _parameter(self, argument: Argument, kind: str, divisor: int) -> str:
+    def parameter(self, argument: Argument, kind: str, divisor: int) -> str:
+        """The name under which an argument arrives."""
         return self.arguments.setdefault(argument, Parameter(f"a{len(self.arguments)}", kind, divisor)).name
 
     def barrier(self) -> None:
@@ -210,15 +233,31 @@ class Program:
         self.write("tl.debug_barrier()")
 
     @contextmanager
-    def loop(self, stop: Dim, step: int) -> Iterator[Val]:
-        """A loop from 0. The index has room for one step past the end."""
-        dtype = index_type(symbolic.bounds(stop)[1] + step)
-        end = stop if isinstance(stop, int) and dtype is DType.I32 else self.convert(self.number(stop), dtype)
-        name = f"v{len(self._lines)}"
-        self.write(f"for {name} in range(0, {end}, {step}):")
+    def block(self, head: str) -> Iterator[None]:
+        """The lines under an `if`, a `for` or a `while`."""
+        self.write(f"{head}:")
         self.depth += 1
-        yield self.define(f"tl.cast({name}, {type_name(dtype)})", dtype)
+        yield
         self.depth -= 1
 
+    @contextmanager
+    def loop(self, stop: Dim, step: int, part: tuple[Val, Val] | None = None) -> Iterator[Val]:
+        """A loop from 0 to `stop`, or over a `part` of that range. The index has room for one step past the end."""
+        dtype = index_type(symbolic.bounds(stop)[1] + step)
+        if part is not None:
+            limits = ", ".join(str(self.convert(limit, dtype)) for limit in part)
+        elif isinstance(stop, int) and dtype is DType.I32:
+            limits = f"0, {stop}"
+        else:
+            limits = f"0, {self.convert(self.number(stop), dtype)}"
+        name = f"v{len(self._lines)}"
+        with self.block(f"for {name} in range({limits}, {step})"):
+            yield self.define(f"tl.cast({name}, {type_name(dtype)})", dtype)
+
     def finish(self) -> Source:
-        return Source("".join(self._lines) or "    pass\n", tuple(self.arguments.values()), self.warps, self.stages)
+        body = "".join(self._lines) or "    pass\n"
+        return Source(body, tuple(self.arguments.values()), self.warps, self.stages, self.functions)
+
+
+# Writes the code of one launch. It may be called twice.
+Writer = Callable[[Program], None]

@@ -9,7 +9,16 @@ from dataclasses import dataclass, field, replace
 
 from gecore.backends.cpu.kernels.scope import in_loop, split_offset
 from gecore.backends.cuda.kernels import elementwise
-from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Program, Report, Val, index_type, type_name
+from gecore.backends.cuda.kernels.program import (
+    COLUMNS,
+    PROGRAM_NUMBER,
+    ROWS,
+    Program,
+    Report,
+    Val,
+    index_type,
+    type_name,
+)
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Atom, Compound, Dim, Symbol
@@ -71,7 +80,7 @@ class Scope:
     def program_at(self, axes: Axes) -> Scope:
         """Make the grid one program for each step of these loops."""
         self.program.grid = volume(axes)
-        return self.unflattened(axes, self.program.define("tl.program_id(0)", DType.I32))
+        return self.unflattened(axes, self.program.define(PROGRAM_NUMBER, DType.I32))
 
     def lanes(self, side: int, size: Dim, length: int, start: Val | None) -> tuple[Scope, Val]:
         """Lay `length` steps of a loop over `size` along one side of the tile, and give their numbers."""
@@ -111,6 +120,13 @@ class Scope:
         for axis in reversed(axes[1:]):
             across[axis], flat = flat % extent(axis), flat // extent(axis)
         return replace(scope, across=across | dict.fromkeys(axes[:1], flat))
+
+    @contextmanager
+    def share(self, size: Dim, length: int, first: Dim, count: Dim) -> Iterator[Val]:
+        """A loop over at most `count` of the steps of one over `size`, from `first` on and `length` at a time."""
+        part = self.index(first), self.index(symbolic.minimum(first + count, size))
+        with self.program.loop(size + count, length, part) as start:
+            yield start
 
     @contextmanager
     def sweep(self, axes: Axes, width: int) -> Iterator[Scope]:
@@ -172,7 +188,7 @@ class Scope:
         if isinstance(element, Position):
             return program.convert(self.index(element.dims[0]), DType.I64)
         if isinstance(element, Lookup):
-            return self._looked_up(element).value(element.operands[0])
+            return self.looked_up(element).value(element.operands[0])
         if isinstance(element, Total):
             assert self.total is not None
             return elementwise.cast(program, self.total, element.dtype)
@@ -201,12 +217,14 @@ class Scope:
         else:
             fixed, varying = split_offset(load.dims[0])
             base = program.pointer(load.buffer, fixed)
-        offset = self.index(varying)
-        if axes <= offset.axes:
-            return Val(f"{base} + {offset}", DType.U64, offset.axes)
-        axes |= offset.axes
+        offset = self._widened(self.index(varying), axes)
+        return Val(f"{base} + {offset}", DType.U64, offset.axes)
+
+    def _widened(self, value: Val, axes: frozenset[int] = frozenset()) -> Val:
+        """A value at this tile's full length along its own axes and these, as an address must be to take a mask."""
+        axes |= value.axes
         shape = [length if side in axes else 1 for side, length in enumerate(self.shape)]
-        return Val(f"{base} + tl.broadcast_to({offset}, {shape})", DType.U64, axes)
+        return Val(f"tl.broadcast_to({value}, {shape})", value.dtype, axes) if axes else value
 
     def _place(self, load: Load) -> tuple[Buffer, Dim]:
         """An element of a row, in terms that are the same for all stages."""
@@ -240,7 +258,7 @@ class Scope:
     def store(self, target: Element, value: Val) -> None:
         """Write memory. Threads that only repeat another's element may lag, so they must have read it first."""
         if isinstance(target, Lookup):
-            return self._looked_up(target).store(target.operands[0], value)
+            return self.looked_up(target).store(target.operands[0], value)
         assert isinstance(target, Load)
         program, memory = self.program, target.buffer.memory
         program.stored.add(memory)
@@ -272,7 +290,7 @@ class Scope:
         scope = replace(self.at({}), total=total)
         scope.store(target, scope.value(body))
 
-    def _looked_up(self, lookup: Lookup) -> Scope:
+    def looked_up(self, lookup: Lookup) -> Scope:
         """The place where a lookup's symbols have their checked values. A bad index is reported, and 0 used."""
         program, indices = self.program, {}
         for axis, (symbol, choice) in enumerate(zip(lookup.symbols, lookup.operands[1:], strict=True)):
@@ -281,8 +299,8 @@ class Scope:
             outside = program.define(f"({index} < 0) | ({index} >= {size})", DType.BOOL, given)
             # Any number of lanes may write these words: each index is a bad one, and all have the same size.
             words, mask = program.report(Report(lookup, axis)), self.existing(given.axes, outside)
-            program.write(f"tl.store({words} + {given} * 0, {given}, mask={mask})")
-            program.write(f"tl.store({words} + 1 + {given} * 0, {size} + 1, mask={mask})")
+            program.write(f"tl.store({words} + {self._widened(given)} * 0, {given}, mask={mask})")
+            program.write(f"tl.store({words} + 1 + {self._widened(given)} * 0, {size} + 1, mask={mask})")
             dtype = index_type(symbol.hi)
             indices[symbol] = program.define(f"tl.where({outside}, 0, {index}).to({type_name(dtype)})", dtype, given)
         return self.at(indices)
