@@ -221,6 +221,15 @@ def test_attention_uses_tensor_cores_only_for_operands_of_16_bits(driver, gpu, n
     assert driver.launched[-1].body.count('"ieee"') == (0 if narrow == "qkv" else 2)
 
 
+@pytest.mark.parametrize(("order", "launches"), [((1, 0), 2), ((0, 1), 1)])
+def test_weights_of_run_time_are_copied_only_from_an_unsuitable_order(driver, gpu, order, launches):
+    def function(x, *ws):
+        return [p.matmul(x, p.transpose(w, perm=order)) for w in ws]
+
+    check(traced(function, x=(5, 40), a=(40, 40), b=(40, 40)), gpu)
+    assert len(driver.launched) == launches
+
+
 def test_a_product_of_open_size_takes_its_tile_at_run_time(driver, gpu):
     graph = traced(lambda x: p.matmul(x, weights(16, 256)), x=(N, 16))
     check(graph, gpu, [random_feeds(graph, n=n) for n in (3, 1024)])

@@ -46,9 +46,10 @@ class DeviceLibrary:
         written = [[_written(writer, scratch) for writer in self._writers(kernel)] for kernel in kernels]
         for kernel in kernels:
             self._note_widening(kernel)
-        programs = bundled([each[0] for each in written if len(each) == 1], scratch)
-        programs += [program for each in written if len(each) > 1 for program in each]
-        return [self._call(program, nests(kernels[0])[0].names[0]) for program in programs]
+        # The kernels' last launches go together, the ones before them too, and so on.
+        rounds = [[each[-n] for each in written if len(each) >= n] for n in range(max(map(len, written)), 0, -1)]
+        node = nests(kernels[0])[0].names[0]
+        return [self._call(program, node) for programs in rounds for program in bundled(programs, scratch)]
 
     def _call(self, program: Program, node: str) -> DeviceCall:
         source = program.finish()

@@ -13,7 +13,7 @@ from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ops import primitives as p
 from gecore.planning.elements import Apply, Element, Load, Total
-from gecore.planning.kernels import Axes, Loops, Stage, Window, volume
+from gecore.planning.kernels import Axes, Loops, Stage, Window, extent, volume
 from gecore.planning.memory import typical
 
 # About how many programs it takes to occupy a GPU. With fewer, tiles shrink.
@@ -44,12 +44,26 @@ def _write_rows(program: Program, kernel: Loops) -> None:
 
 def _write_alone(program: Program, stage: Stage) -> None:
     if stage.term is None:
-        scope = block_of_rows(program, stage.axes, height_for(volume(stage.axes), 1), 1)
+        scope = _block_of_elements(program, stage)
         scope.store(stage.target, scope.value(stage.body))
     else:
         height, width = _reduction_tile(stage)
         scope, row = block_of_rows(program, stage.axes, height, width), replace(stage, axes=())
         (_write_scan if stage.running else write_stage)(scope, row, width)
+
+
+def _block_of_elements(program: Program, stage: Stage) -> Scope:
+    """Work that transposes takes a square, so that both its loads and its stores have neighbours."""
+    offsets = [x.dims[0] for x in stage.inputs if isinstance(x, Load)]
+    long = [axis for axis in stage.axes if typical(extent(axis)) >= _SIDE_BY_SIDE // 2]
+    if long and (last := long[-1]) is stage.axes[-1]:
+        apart = [offset for offset in offsets if symbolic.stride_of(offset, last) not in (0, 1, None)]
+        if down := [axis for axis in long if any(symbolic.stride_of(offset, axis) == 1 for offset in apart)]:
+            rows, side = (*(axis for axis in stage.axes[:-1] if axis is not down[0]), down[0]), _SIDE_BY_SIDE
+            panel = Symbol.index("panel", symbolic.ceil_div(extent(last), side))
+            scope = block_of_rows(program, rows, side, side, panel)
+            return scope.along(COLUMNS, (last,), side, scope.index(panel.dim * side))
+    return block_of_rows(program, stage.axes, height_for(volume(stage.axes), 1), 1)
 
 
 def _share_count(stage: Stage) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gecore.backends.cuda.kernels import elementwise
 from gecore.backends.cuda.kernels.loops import ENOUGH_PROGRAMS, loops_writers, product_term, width_for, write_stage
-from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Program, Val, Writer, type_name
+from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Handover, Program, Val, Writer, type_name
 from gecore.backends.cuda.kernels.scope import Scope, flattened, power_of_two
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
@@ -43,8 +43,7 @@ def with_weights(kernel: Contraction, precision: str | None) -> Contraction:
         with np.errstate(over="ignore"):
             array = array.astype(narrow.numpy) if narrow else array
         step, dtype = flattened(kernel.depth), DType.of(array.dtype)
-        # Tensor cores, and a sum along a row, want the terms side by side. Plain float32 wants the columns so.
-        if dtype is DType.F32 and precision != "tf32" and not _has_few_rows(kernel):
+        if _wants_columns_together(dtype, precision) and not _has_few_rows(kernel):
             offset = step * columns + kernel.column.dim
         else:
             array, offset = array.swapaxes(1, 2), kernel.column.dim * depth + step
@@ -53,6 +52,30 @@ def with_weights(kernel: Contraction, precision: str | None) -> Contraction:
     if narrow:
         left, right = (x if x.dtype is narrow else Apply(narrow, (x,), op="cast") for x in (left, right))
     return replace(kernel, left=left, right=right)
+
+
+def _wants_columns_together(dtype: DType, precision: str | None) -> bool:
+    """Tensor cores, and a sum along a row, want a right side with its terms side by side.
+
+    Plain float32 wants its columns so: Triton keeps that order in shared memory, where a warp's threads would otherwise
+    all read one bank.
+    """
+    return dtype is DType.F32 and precision != "tf32"
+
+
+def _with_packed_right(kernel: Contraction, dtype: DType, precision: str | None) -> tuple[list[Writer], Contraction]:
+    """A launch that copies a right side of run time to an order that suits the product, if it lies in another."""
+    right, column = kernel.right, kernel.column
+    if not isinstance(right, Load):
+        return [], kernel
+    by_columns = _wants_columns_together(dtype, precision)
+    suitable = (column,) if by_columns else (column, *kernel.depth[-1:])
+    if right.buffer.home is Home.WEIGHT or any(symbolic.stride_of(right.dims[0], axis) in (0, 1) for axis in suitable):
+        return [], kernel
+    axes = (*kernel.batch, *kernel.depth, column) if by_columns else (*kernel.batch, column, *kernel.depth)
+    packed = Load(right.dtype, dims=(flattened(axes),), buffer=Handover(right.dtype, volume(axes)))
+    copy = Stage(names=kernel.names, target=packed, body=right, axes=axes)
+    return loops_writers(Loops((), (copy,))), replace(kernel, right=packed)
 
 
 def with_narrow_operands(kernel: Contraction, widened: Mapping[Buffer, DType | None]) -> Contraction:
@@ -109,7 +132,7 @@ def contraction_writers(kernel: Contraction, precision: str | None) -> list[Writ
     if not isinstance(matrices * rows * columns, int):
         limits = (limits[0], *_OPEN_TILES)
     tiles = list(dict.fromkeys((_side(rows, tallest), _side(columns, widest)) for tallest, widest in limits))
-    writers: list[Writer] = []
+    writers, kernel = _with_packed_right(kernel, dtype, precision)
     served: Dim = 0  # 1 if a larger tile leaves enough
     for tile in tiles:
         programs = matrices * symbolic.ceil_div(rows, tile[ROWS]) * symbolic.ceil_div(columns, tile[COLUMNS])
