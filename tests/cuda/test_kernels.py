@@ -230,6 +230,12 @@ def test_weights_of_run_time_are_copied_only_from_an_unsuitable_order(driver, gp
     assert len(driver.launched) == launches
 
 
+@pytest.mark.parametrize("rows", [1, 8])
+def test_weights_after_a_flattening_of_open_sizes(gpu, rows):
+    graph = traced(lambda x: p.matmul(p.reshape(x, shape=(rows, N * N)), weights(36, 5)), x=(rows, N, N))
+    check(graph, gpu, [random_feeds(graph, n=6)])
+
+
 def test_a_product_of_open_size_takes_its_tile_at_run_time(driver, gpu):
     graph = traced(lambda x: p.matmul(x, weights(16, 256)), x=(N, 16))
     check(graph, gpu, [random_feeds(graph, n=n) for n in (3, 1024)])

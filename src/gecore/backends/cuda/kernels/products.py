@@ -37,8 +37,9 @@ def with_weights(kernel: Contraction, precision: str | None) -> Contraction:
     left, right = kernel.left, kernel.right
     narrow = _ROUNDED.get(precision or "") if _result_type(kernel) is DType.F32 else None
     if isinstance(right, Matrices):
-        depth, columns = volume(kernel.depth), extent(kernel.column)
-        assert isinstance(depth, int) and isinstance(columns, int)
+        depth, columns = volume(kernel.depth), right.array.shape[-1]
+        if not isinstance(depth, int):  # a requirement makes it equal to the weights' own
+            depth = right.array.shape[-2]
         array = right.array.reshape(right.array.size // max(depth * columns, 1), depth, columns)
         with np.errstate(over="ignore"):
             array = array.astype(narrow.numpy) if narrow else array
