@@ -1,5 +1,7 @@
 """Reductions, sorts and groups of channels, at the sizes where their kernels take another way."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,30 @@ def test_an_exp_beside_a_constant_keeps_both_ends(term):
     x = np.float32([*np.linspace(-110, 92, 2000), 88.72, np.nan, np.inf, -np.inf, 3e38])
     with np.errstate(over="ignore"):
         np.testing.assert_allclose(compiled(graph).run([x])[0], np.exp(x) + np.float32(term), rtol=1e-6, atol=3e-45)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("term", [1, 0])
+def test_an_erf_needs_tiny_results_unless_it_is_beside_one(target, term):
+    x = np.float32([*np.linspace(-6, 6, 20001), 1e-20, -1e-5, np.nan, np.inf, -np.inf, 3e38])
+    [y] = compiled(traced(lambda x: p.erf(x) + term, x=x.shape), TARGETS[target]).run([x])
+    exact = np.vectorize(math.erf)(x.astype(np.float64)) + term
+    np.testing.assert_allclose(y, exact, rtol=5e-7, atol=1e-7 * term)
+    assert set(y[np.abs(x) > 4]) == {term - 1, term + 1}
+
+
+@pytest.mark.parametrize("rows", [(1,), (19,), (3, N)])
+@pytest.mark.parametrize("length", [9, 130, 5000])
+def test_rows_that_take_each_stage_together(rows, length):
+    def function(x, mask):
+        y = SoftmaxV2(x + mask)
+        return y, y * p.reduce(
+            p.tanh(y) * p.slice_(y, starts=starts, steps=steps, sizes=y.shape), reducer="add", axes=[len(rows)]
+        )
+
+    starts, steps = (*(0 for _ in rows), length - 1), (*(1 for _ in rows), -1)  # the row backwards
+    graph = traced(function, x=(*rows, length), mask=(rows[0], *(1 for _ in rows[1:]), length))
+    check(graph, all_feeds=[random_feeds(graph, n=n) for n in (0, 11)])
 
 
 @pytest.mark.parametrize("reducer", ["add", "max"])

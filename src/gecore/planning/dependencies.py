@@ -97,5 +97,5 @@ def work(kernel: Kernel, machine: Machine) -> Dim:
         return kernel.multiply_adds // machine.multiply_adds + kernel.weights.nbytes // machine.weight_bytes
     if isinstance(kernel, Window):
         results = volume((*kernel.rows, kernel.width, kernel.channel))
-        return results * (volume(kernel.taps) + epilogue) // machine.elements
+        return results * (kernel.terms + epilogue) // machine.elements
     return volume((*kernel.axes, kernel.line)) * 64

@@ -128,6 +128,7 @@ class Window(Nest):
     """Pooling or a depthwise convolution: `Total` reduces `source`, times `weight` if there is one, over `taps`.
 
     `source` is `Padded` along each spatial axis. Each of those, the last of `rows` and then `width`, has one tap.
+    With a `member`, channels come in groups of its extent, and the sum runs over the source's of the same group too.
     """
 
     rows: Axes
@@ -137,6 +138,12 @@ class Window(Nest):
     reducer: str
     source: Element
     weight: Element | None
+    member: Symbol | None = None
+
+    @property
+    def terms(self) -> Dim:
+        """Of one result."""
+        return volume(self.taps) * (extent(self.member) if self.member else 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

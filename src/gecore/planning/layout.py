@@ -17,7 +17,7 @@ from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder, primitive_of
 from gecore.ops.primitives.views import reshape_groups
 from gecore.planning.buffers import Order
-from gecore.planning.products import is_depthwise, widens_on_load
+from gecore.planning.products import has_small_groups, is_depthwise, widens_on_load
 
 # Below this many channels, checking each tap of a convolution against the border costs more than padding does.
 _FEW_CHANNELS = 12
@@ -55,6 +55,14 @@ def order_through(view: Node, order: Order) -> Order | None:
         if axis not in result:  # it follows its neighbour, with which a broadcast and a reshape may join it
             result.insert(result.index(axis - 1) + 1 if axis else 0, axis)
     return tuple(result)
+
+
+def _nearest_order(reshape: Node, order: Order) -> Order:
+    """For a reshape that must move elements: joined axes go where their last one was, so that the innermost stays."""
+    places = dict.fromkeys(range(reshape.output.rank), -1)
+    for ours, theirs in reshape_groups(reshape.operands[0].shape, reshape.output.shape):
+        places.update(dict.fromkeys(theirs, order.index(ours[-1]) if ours else -1))
+    return tuple(sorted(places, key=places.__getitem__))
 
 
 def choose_layouts(
@@ -125,7 +133,9 @@ class _Chooser:
         if declaration is p.conv or declaration is p.window:
             return channels_last(value)
         if declaration is p.transpose or declaration is p.reshape:
-            return order_through(node, self.orders[node.operands[0]]) or row_major(value)
+            return order_through(node, self.orders[node.operands[0]]) or _nearest_order(
+                node, self.orders[node.operands[0]]
+            )
         if declaration is p.matmul:
             return _order_for_reader(value)
         if declaration in (p.host, p.kernel) or node in self.appends or node.subgraphs or not node.inputs:
@@ -148,7 +158,7 @@ class _Chooser:
         x = cast.operands[0] if cast else x
         few = (
             node.op == p.conv.key
-            and not is_depthwise(node)
+            and not (is_depthwise(node) or has_small_groups(node))
             and symbolic.below(node.operands[1].shape[1], _FEW_CHANNELS)
         )
         padded = few and any(pair != (0, 0) for pair in node.attrs["pads"])

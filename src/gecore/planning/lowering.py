@@ -34,7 +34,7 @@ from gecore.planning.fusion import Fusion
 from gecore.planning.kernels import Axes, Contraction, Nest, Sort, Stage, Window, Winograd
 from gecore.planning.layout import moving_axes
 from gecore.planning.options import PlanOptions
-from gecore.planning.products import is_depthwise, is_unpacked, weights_of, widens_on_load
+from gecore.planning.products import has_small_groups, is_depthwise, is_unpacked, weights_of, widens_on_load
 from gecore.planning.transforms import Transforms, transformed_weights
 from gecore.planning.winograd import choose_transforms
 
@@ -111,6 +111,8 @@ class _Lowering:
         if primitive_of(self.anchor) is p.matmul:
             return [self.matmul(self.anchor)]
         if primitive_of(self.anchor) is p.window or is_depthwise(self.anchor):
+            return [self.window(self.anchor)]
+        if options.machine.windows_mix_channels and has_small_groups(self.anchor):
             return [self.window(self.anchor)]
         x = self.anchor.operands[0]
         channels_last = moving_axes(self.orders[x], x.shape)[-1:] == (1,)
@@ -298,7 +300,8 @@ class _Lowering:
         taps = tuple(map(self.loop, node.attrs["sizes"] if w is None else w.shape[2:]))
         here, tap = tuple(axis.dim for axis in places), tuple(axis.dim for axis in taps)
         source = self.padded(node, (image.dim, channel.dim), here, tap)
-        weight = None if w is None else self.element(w, (channel.dim, 0, *tap))
+        member = None if w is None or w.shape[1] == 1 else self.loop(w.shape[1])
+        weight = None if w is None else self.element(w, (channel.dim, member.dim if member else 0, *tap))
         return Window(
             rows=(image, *places[:-1]),
             width=places[-1],
@@ -307,6 +310,7 @@ class _Lowering:
             reducer=node.attrs.get("reducer", "add"),
             source=source,
             weight=weight,
+            member=member,
             **self.epilogue((image.dim, channel.dim, *here)),
         )
 

@@ -27,6 +27,7 @@ class Machine:
     bytes_saturate: bool = False  # then two neighbouring weights that add up to more than a byte cost extra
     bfloat16_speed: int = 0  # of its products of bfloat16 over those of float32, if it has an instruction for them
     forms_tandems: bool = False  # its back end has kernels for them
+    windows_mix_channels: bool = False  # its window kernels take convolutions with small groups
     joins_launches: bool = False  # it can start independent kernels at the cost of one
 
 

@@ -17,12 +17,13 @@ from gecore.passes.rules.helpers import again
 from gecore.planning.groups import ungroup
 from gecore.planning.layout import channels_last, surround
 from gecore.planning.narrowing import narrow_products
-from gecore.planning.options import PlanOptions
+from gecore.planning.options import Machine, PlanOptions
 from gecore.planning.products import is_unpacked
 
 # A reduction to one number is cut into pieces of this length, which threads share and which keep a sum accurate.
 _PIECE = 1 << 14
 _FEWEST_CHANNELS, _MOST_SLICES, _MOST_REPEATS = 4, 32, 4
+_WIDEST_VECTOR = 16
 
 
 def prepare(graph: Graph, options: PlanOptions) -> None:
@@ -30,7 +31,7 @@ def prepare(graph: Graph, options: PlanOptions) -> None:
     ungroup(graph)
     for node in list(graph):
         with Builder(graph, node, node.name).active():
-            replacement = _replacement(node)
+            replacement = _replacement(node, options.machine)
         if replacement is not None:
             node.output.replace_with(replacement)
             graph.remove(node)
@@ -40,14 +41,14 @@ def prepare(graph: Graph, options: PlanOptions) -> None:
             graph.remove(node)
 
 
-def _replacement(node: Node) -> Value | None:
+def _replacement(node: Node, machine: Machine) -> Value | None:
     declaration = primitive_of(node)
     if declaration is p.pad:
         return surround(node.operands[0], node.operands[1], node.attrs["widths"])
     if declaration is p.matmul and not is_unpacked(node.operands[1]):
         return _product_with_a_vector(*node.operands)
     if declaration is p.conv:
-        return _with_repeated_channels(node)
+        return _with_repeated_channels(node) if node.attrs["groups"] > 1 else _with_taps_as_filters(node, machine)
     if declaration is p.window:
         return _window_as_slices(node)
     if declaration is p.reduce:
@@ -80,7 +81,7 @@ def _shares_right_side(a: Value, b: Value) -> bool:
 def _with_repeated_channels(node: Node) -> Value | None:
     """A few filters for each channel fill no vector. With the channels repeated, the convolution is depthwise."""
     (x, w), groups = node.operands, node.attrs["groups"]
-    if w.constant is None or w.shape[1] != 1 or groups == 1 or not 1 < len(w.constant) // groups <= _MOST_REPEATS:
+    if w.constant is None or w.shape[1] != 1 or not 1 < len(w.constant) // groups <= _MOST_REPEATS:
         return None
     batch, _, *places = x.shape
     repeated = p.broadcast(
@@ -92,6 +93,23 @@ def _with_repeated_channels(node: Node) -> Value | None:
         w,
         groups=w.shape[0],
     )
+
+
+def _with_taps_as_filters(node: Node, machine: Machine) -> Value | None:
+    """A few filters fill no vector. So each tap along the last axis is a filter, and the results are added shifted."""
+    (x, w), attrs, lanes = node.operands, node.attrs, min(machine.elements, _WIDEST_VECTOR)
+    if w.constant is None or x.dtype is not DType.F32 or attrs["strides"][-1] != 1:
+        return None
+    filters, *middle, taps = w.constant.shape
+    # In halves of a cycle, for each place of the result. The shifted sum takes its terms one by one.
+    direct = taps * math.prod(middle) * -(-filters // lanes)
+    shifted = math.prod(middle) * -(-taps * filters // lanes) + 4 * taps * filters
+    if not 0 < filters < lanes or taps > _MOST_SLICES or shifted > 0.7 * direct:
+        return None
+    spread = p.const(value=np.moveaxis(w.constant, -1, 0).reshape(taps * filters, *middle, 1))
+    parts, steps, between = again(node, x, spread), (1,) * x.rank, (0,) * (x.rank - 3)
+    starts = ((0, tap * filters, *between, tap * attrs["dilations"][-1]) for tap in range(taps))
+    return reduce(p.add, (p.slice_(parts, starts=start, steps=steps, sizes=node.output.shape) for start in starts))
 
 
 def _window_as_slices(node: Node) -> Value | None:

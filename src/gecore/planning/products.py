@@ -10,6 +10,7 @@ from gecore.ops.declaration import primitive_of
 # By the type of the sums.
 _NARROW_OPERANDS = {DType.I32: (DType.I8, DType.U8, DType.I16), DType.F32: (DType.BF16,)}
 _MOST_UNPACKING_NODES = 96
+_SMALL_GROUPS = (2, 4, 8)
 
 
 def is_depthwise(node: Node) -> bool:
@@ -17,6 +18,13 @@ def is_depthwise(node: Node) -> bool:
     weights = node.operands[1].shape
     static = all(isinstance(size, int) for size in weights)
     return static and weights[1] == 1 and weights[0] == node.attrs["groups"] and node.attrs["groups"] > 1
+
+
+def has_small_groups(node: Node) -> bool:
+    """Whether a convolution maps each few neighbouring channels to as many: too few to fill a product's tile."""
+    (x, w), groups = node.operands, node.attrs["groups"]
+    plain = w.constant is not None and x.dtype is DType.F32 and not (x.producer and widens_on_load(x.producer))
+    return plain and groups > 1 and w.shape[1] in _SMALL_GROUPS and w.shape[0] == x.shape[1] == w.shape[1] * groups
 
 
 def widens_on_load(node: Node) -> bool:

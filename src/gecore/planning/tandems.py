@@ -69,7 +69,7 @@ def _fit(product: Contraction, window: Window, link: Buffer, machine: Machine) -
         return False
     source, channels = source_of(window), extent(product.column)
     reads = [x for x in window.inputs if isinstance(x, Load) and x.buffer is link]
-    if len(window.rows) < 2 or reads != list(source.operands) or extent(window.channel) != channels:
+    if window.member or len(window.rows) < 2 or reads != list(source.operands) or extent(window.channel) != channels:
         return False
     written, read = flattened((*product.rows, product.column)), source_pixel(window) * channels + window.channel.dim
     whole = volume(product.rows) == extent(window.rows[0]) * symbolic.product(source.extents)

@@ -85,7 +85,7 @@ def _kind(kernel: Kernel) -> str:
     if isinstance(kernel, Contraction):
         return "convolution" if isinstance(kernel.left, Padded) else "product"
     if isinstance(kernel, Window):
-        return "pooling" if kernel.weight is None else "depthwise"
+        return "pooling" if kernel.weight is None else "depthwise" if kernel.member is None else "grouped"
     if not isinstance(kernel, Loops):
         return type(kernel).__name__.lower()
     if any(stage.running for stage in kernel.stages):
@@ -151,7 +151,7 @@ def _multiply_adds(nest: Nest, direct: bool = False) -> Dim:
     if isinstance(nest, Contraction):
         return _results(nest) * volume(nest.depth)
     if isinstance(nest, Window) and nest.weight is not None:
-        return _results(nest) * volume(nest.taps)
+        return _results(nest) * nest.terms
     if not isinstance(nest, Winograd):
         return 0
     return _results(nest) * extent(nest.channel) * nest.window if direct else nest.multiply_adds

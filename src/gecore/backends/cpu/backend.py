@@ -33,6 +33,7 @@ def machine(target: Target) -> Machine:
         event_cycles=CHUNK_CYCLES // 4,
         wide_cycles=10 * CHUNK_CYCLES,
         forms_tandems=True,
+        windows_mix_channels=True,
         left_byte=of_bytes.left if of_bytes else None,
         bytes_saturate=of_bytes is not None and of_bytes.saturates,
         bfloat16_speed=16 if tile_dot(target, DType.BF16) else 2 if vector_dot(target, DType.BF16) else 0,

@@ -1,4 +1,4 @@
-"""Pooling and depthwise convolution.
+"""Pooling, and convolutions that are depthwise or have small groups.
 
 Vectors run along the channels. A group of neighbouring outputs is computed together, so that each input is
 loaded once for all the outputs that it reaches. Only groups at the border check their loads and, where
@@ -49,8 +49,10 @@ class Slider:
         self.source, self.load = kernel.source, kernel.source.operands[0]
         self.dtype = register_dtype(self.load.dtype)
         self.lanes = frame.target.vector_bytes // max(self.dtype.size, 4)
+        self.members = typical(extent(kernel.member)) if kernel.member else 1
+        self.lanes = max(self.lanes, self.members)
         self.identity = p.identity(kernel.reducer, self.dtype)
-        self.padding = self.e.stack(frame.target.vector_bytes)
+        self.padding = self.e.stack(self.lanes * self.dtype.size)
         self.e.store(self.padding, self.e.const(self.identity, self.load.dtype, self.lanes))
         width, self.length = extent(kernel.width), _LONGEST_GROUP
         if isinstance(width, int):
@@ -59,7 +61,7 @@ class Slider:
         taps = typical(extent(kernel.taps[-1]))
         self.unrolled_taps = taps if taps <= _MOST_UNROLLED_TAPS else 1
         self.groups = symbolic.ceil_div(width, self.length)
-        self.vector_cycles = volume(kernel.taps) // 2 + cycles(walk([kernel.body])) + 1
+        self.vector_cycles = kernel.terms // 2 + cycles(walk([kernel.body])) + 1
 
     def write_group(self, scope: Scope, group: Val, channels: _Span | None = None) -> None:
         """The scope has the indices of the rows."""
@@ -136,15 +138,19 @@ class Slider:
                 (earliest, _), (_, latest) = (self.taps_inside(end, -1) for end in ends)
                 span = earliest, latest
             start = stack.enter_context(e.loop(*span, self.unrolled_taps))
-            self.write_taps(taps, first, start, totals, checked)
+            for member in range(self.members):
+                self.write_taps(taps, first, start, totals, checked, member)
         ragged = checked and first.constant is None and extent(kernel.width) % self.length != 0
         for step, total in enumerate(totals):
             with e.when(first + step < scope.index(extent(kernel.width))) if ragged else contextlib.nullcontext():
                 scope.at({kernel.width: first + step}).finish(kernel.target, kernel.body, total.get())
 
-    def write_taps(self, scope: Scope, first: Val, start: Val, totals: list[Variable[Val]], checked: bool) -> None:
-        """One row of the window, for each output of the group."""
+    def write_taps(
+        self, scope: Scope, first: Val, start: Val, totals: list[Variable[Val]], checked: bool, member: int
+    ) -> None:
+        """One row of the window, for each output of the group and one member of each group of channels."""
         e, kernel, tap = self.e, self.kernel, self.kernel.taps[-1]
+        scope = scope.at({kernel.member: e.index(member)}) if kernel.member else scope
         if self.unrolled_taps > 1:
             start = e.index(0)
         weights = [
@@ -168,6 +174,9 @@ class Slider:
             else:
                 x = place.load(self.load)
             x = e.convert(x, self.dtype)
+            if kernel.member:
+                lanes = [lane - lane % self.members + member for lane in range(self.lanes)]
+                x = e.shuffle(e.splat(x, self.lanes), None, lanes)
             for step, t in pairs:
                 total = totals[step].get()
                 totals[step].set(
