@@ -23,6 +23,7 @@ CACHE_LINE = 64
 _MOST_ROWS = 8
 # Two multiply-adds and two loads start in a cycle, and a multiply-add's result is ready after four.
 _PER_CYCLE, _LATENCY = 2, 4
+_FAR_BYTES_PER_CYCLE = 12  # from beyond the second cache
 _STREAMED_CACHES = 24  # weights of so many second caches can be expected to stay in the third
 
 
@@ -91,6 +92,8 @@ def choose_tiling(
     lanes, all_rows = target.lanes(dtype), volume(kernel.rows)
     rows, columns = max(typical(all_rows), 1), max(typical(extent(kernel.column)), 1)
 
+    is_far = typical(volume(kernel.depth)) * columns * kernel.right.dtype.size > target.l2_bytes // 2
+
     def height(vectors: int) -> int:
         # One register holds the left operand's broadcast, and a tile of one row need not keep the right's.
         most = max(min((registers - 1) // vectors - words, _MOST_ROWS), 1)
@@ -99,7 +102,9 @@ def choose_tiling(
     def time(vectors: int) -> float:
         def step(tile: int) -> float:
             # Loads are never quite hidden, least of all those of the panel, which come from the second cache.
-            return max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) / 20
+            busy = max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) / 20
+            # Where all widths wait for the weights alike, the narrowest wins: it gives threads the most panels.
+            return max(busy, vectors * lanes * kernel.right.dtype.size / _FAR_BYTES_PER_CYCLE * is_far)
 
         return -(-columns // (vectors * lanes)) * sum(map(step, tile_heights(min(rows, 600), height(vectors))))
 
