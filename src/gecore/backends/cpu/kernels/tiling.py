@@ -88,7 +88,7 @@ def choose_tiling(
     dtype = sum_dtype(kernel)
     # Unless one instruction multiplies and adds, each product needs a register before it is added.
     registers = target.registers - (not dot.adds if dot else not (dtype.is_float and target.has_fma))
-    registers -= (words + 1) * bool(dot and dot.saturates)
+    registers -= words * bool(dot and dot.saturates)
     lanes, all_rows = target.lanes(dtype), volume(kernel.rows)
     rows, columns = max(typical(all_rows), 1), max(typical(extent(kernel.column)), 1)
 
