@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gecore.ir import symbolic
+from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
-from gecore.planning.buffers import Buffer, Home
+from gecore.planning.buffers import Buffer, Home, aligned
 from gecore.planning.deaths import may_overwrite
 from gecore.planning.elements import Element, Load
 from gecore.planning.kernels import Axes, Chain, Contraction, Loops, extent, flattened, nests, volume
@@ -19,9 +21,9 @@ from gecore.planning.memory import typical
 from gecore.planning.options import Machine
 from gecore.planning.plan import Launch, Step, users_of
 
-# Each block streams the right sides anew, so it needs enough rows to pay for that. Tiles of 3, 4, 6 and 8 rows
-# all divide the step.
-_FEWEST_ROWS, _MOST_ROWS, ROW_STEP = 48, 96, 24
+# A block with few rows keeps its scores in the first cache, but each block streams the right sides anew.
+_FEWEST_ROWS, _MOST_ROWS = 12, 96
+KEPT_CACHES = 4  # a right side of up to this many caches is packed once for all the blocks of a matrix
 
 Part = Contraction | Loops
 
@@ -94,36 +96,52 @@ def _keeps_to_rows(part: Part, link: Buffer, length: Dim) -> bool:
     return all(symbolic.at_most(0, place) and symbolic.below(place, length) for place in places)
 
 
+def right_bytes(product: Contraction) -> int:
+    """Of one matrix."""
+    return typical(volume(product.depth) * extent(product.column)) * product.right.dtype.size
+
+
+def _block_rows(parts: list[Part], rows: Dim, machine: Machine) -> int:
+    """The faster the arithmetic and the farther away the right sides, the more rows must share them."""
+    products = [part for part in parts if isinstance(part, Contraction)]
+    largest, speed = max(map(right_bytes, products)), max(machine.multiply_adds // 16, 1)
+    speed *= max(machine.bfloat16_speed, 1) if products[0].left.dtype is DType.BF16 else 1
+    distance = 1 if largest <= machine.cache_bytes // 8 else 2 if largest <= KEPT_CACHES * machine.cache_bytes else 8
+    most = min(_FEWEST_ROWS * speed * distance, _MOST_ROWS)
+    return 2 * most if symbolic.at_most(rows, 2 * most) else most
+
+
 def _chain(parts: list[Part], machine: Machine) -> Chain:
     first = parts[0]
     assert isinstance(first, Contraction)
     rows, all_rows = volume(first.rows), volume(_rows(first))
     links = [link for part in parts[:-1] if (link := _link(part)) is not None]
-    row_bytes = max(typical(link.size // all_rows) * link.dtype.size for link in links)
-    most = min(max(machine.cache_bytes // 2 // max(row_bytes, 1), _FEWEST_ROWS), _MOST_ROWS) // ROW_STEP * ROW_STEP
-    blocks = symbolic.maximum(symbolic.ceil_div(rows, most), 1)
-    block_rows = symbolic.maximum(symbolic.ceil_div(rows, blocks * ROW_STEP), 1) * ROW_STEP
+    block_rows = _block_rows(parts, rows, machine)
     top = Symbol.index("top", all_rows)
     scratch: dict[Buffer, Buffer] = {}
+
+    def pitch(link: Buffer) -> Dim:
+        """Each row starts a cache line, so that no vector lies across two."""
+        return aligned(link.size // all_rows * link.dtype.size) // link.dtype.size
+
     for before, link, part in zip([None, *links], links, parts):
         writer = next(nest for nest in nests(part) if isinstance(nest.target, Load) and nest.target.buffer is link)
         alike = before is not None and (before.size, before.dtype) == (link.size, link.dtype)
         if before is not None and alike and may_overwrite(part, writer, before):
             scratch[link] = scratch[before]
         else:
-            scratch[link] = Buffer(
-                Home.SCRATCH, link.dtype, symbolic.minimum(block_rows, rows) * (link.size // all_rows)
-            )
+            scratch[link] = Buffer(Home.SCRATCH, link.dtype, symbolic.minimum(block_rows, rows) * pitch(link))
 
-    def moved(element: Element) -> Element:
-        if not isinstance(element, Load) or element.buffer not in scratch:
+    def moved(row: Dim, element: Element) -> Element:
+        if not isinstance(element, Load) or (link := element.buffer) not in scratch:
             return element
-        offset = element.dims[0] - top.dim * (element.buffer.size // all_rows)
-        return replace(element, buffer=scratch[element.buffer], dims=(offset,))
+        offset = element.dims[0] - row * (link.size // all_rows) + (row - top.dim) * pitch(link)
+        return replace(element, buffer=scratch[link], dims=(offset,))
 
     def changed(part: Part) -> Part:
+        change = partial(moved, flattened(_rows(part)))
         if isinstance(part, Loops):
-            return replace(part, stages=tuple(stage.changed(moved) for stage in part.stages))
-        return part.changed(moved)
+            return replace(part, stages=tuple(stage.changed(change) for stage in part.stages))
+        return part.changed(change)
 
     return Chain(tuple(map(changed, parts)), volume(first.batch), rows, block_rows, top)

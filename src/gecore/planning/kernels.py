@@ -190,7 +190,7 @@ class Chain:
     parts: tuple[Contraction | Loops, ...]
     matrices: Dim
     rows: Dim
-    block_rows: Dim
+    block_rows: int
     top: Symbol
 
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import contextlib
 
 from gecore.backends.cpu.kernels.contraction import product_for
-from gecore.backends.cpu.kernels.frame import Frame, pieces_for_threads
+from gecore.backends.cpu.kernels.frame import Frame
 from gecore.backends.cpu.kernels.panels import PackedOnUse
-from gecore.backends.cpu.kernels.product import Product
 from gecore.backends.cpu.kernels.rows import row_cycles, write_rows
 from gecore.backends.cpu.kernels.scope import Scope
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Symbol
-from gecore.planning.chains import ROW_STEP
+from gecore.planning.chains import KEPT_CACHES, right_bytes
 from gecore.planning.elements import symbols_in
-from gecore.planning.kernels import Chain, Contraction, Loops, extent, volume
-from gecore.planning.memory import typical
+from gecore.planning.kernels import Chain, Contraction, Loops, volume
 
 
 def write_chain(frame: Frame, kernel: Chain) -> None:
@@ -28,22 +26,10 @@ def write_chain(frame: Frame, kernel: Chain) -> None:
     )
     matrix = Symbol.index("matrix", kernel.matrices)
     block = Symbol.index("block", symbolic.ceil_div(kernel.rows, kernel.block_rows))
-    pieces = pieces_for_threads(volume((matrix, block)), typical(height) // ROW_STEP)
-    piece = Symbol.index("piece", pieces)
-    if pieces != 1 and isinstance(kernel.rows, int):
-        whole_steps = range(ROW_STEP, typical(height) + 1, ROW_STEP)
-        for product in products:
-            if isinstance(product, Product):
-                product.expect(count + rest for count in whole_steps for rest in (0, kernel.rows % ROW_STEP))
-    units = (matrix, block, piece)
-    with e.loop(*frame.share(volume(units), height * each_row // pieces)) as unit:
-        scope = Scope(frame).unflattened(units, unit)
+    with e.loop(*frame.share(volume((matrix, block)), height * each_row)) as unit:
+        scope = Scope(frame).unflattened((matrix, block), unit)
         top = scope.index(block.dim * kernel.block_rows)
         bottom = e.minimum(top + scope.index(kernel.block_rows), scope.index(kernel.rows))
-        if pieces != 1:  # they part at whole steps, and the last takes the rest
-            steps, number, count = (bottom - top) // ROW_STEP, scope.indices[piece], scope.index(pieces)
-            stop = top + steps * (number + 1) // count * ROW_STEP
-            top, bottom = top + steps * number // count * ROW_STEP, e.select(number + 1 < count, stop, bottom)
         before = scope.index(matrix.dim * kernel.rows)
         shared = Scope(frame, {kernel.top: before + top})
         places = {x: shared.unflattened(x.kernel.batch, scope.indices[matrix]) for x in products}
@@ -52,19 +38,17 @@ def write_chain(frame: Frame, kernel: Chain) -> None:
             for product in kept:
                 if isinstance(product.right, PackedOnUse):
                     product.right.keep_whole(places[product])
-        with e.when(top < bottom):
-            for part in parts:
-                if isinstance(part, Loops):
-                    write_rows(shared, part, before + top, before + bottom)
-                    continue
-                span = part.tiling.cover(e, top, bottom)
-                part.take_rows(places[part], span)
-                with part.registers(), e.loop(0, scope.index(part.panels)) as panel:
-                    part.write(places[part], span, panel)
+        for part in parts:
+            if isinstance(part, Loops):
+                write_rows(shared, part, before + top, before + bottom)
+                continue
+            span = part.tiling.cover(e, top, bottom)
+            part.take_rows(places[part], span)
+            with part.registers(), e.loop(0, scope.index(part.panels)) as panel:
+                part.write(places[part], span, panel)
 
 
 def _is_worth_keeping(part: Contraction, chain: Chain, frame: Frame) -> bool:
     """Whether a thread should pack a right side once for all its blocks of one matrix."""
-    size = typical(volume(part.depth) * extent(part.column)) * part.right.dtype.size
     shared_by_blocks = chain.top not in symbols_in(part.right) and not symbolic.at_most(chain.rows, chain.block_rows)
-    return shared_by_blocks and size <= 4 * frame.target.l2_bytes
+    return shared_by_blocks and right_bytes(part) <= KEPT_CACHES * frame.target.l2_bytes

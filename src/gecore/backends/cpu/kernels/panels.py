@@ -139,13 +139,12 @@ def _pack(matrices: Array, form: _Form) -> Array:
 class PackedOnUse:
     """In scratch memory: one block of one panel at a time or, after `keep_whole`, all panels."""
 
-    bytes = 0  # nothing streams from the model's file
-
     def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling, grouping: Grouping) -> None:
         assert isinstance(kernel.right, Load)
         self.frame, self.kernel, self.tiling, self.grouping = frame, kernel, tiling, grouping
         self.source, self.dtype = kernel.right, kernel.right.dtype
         self.whole: Ptr | None = None
+        self.bytes = 0  # that stream past, and so are worth prefetching
 
     def _room(self, steps: Dim) -> Dim:
         """The elements for so many steps of the first depth axis. A transposed square may overhang."""
@@ -156,7 +155,8 @@ class PackedOnUse:
         """Pack all panels for the batch at hand, which `block` then only points into."""
         e, steps = self.frame.e, extent(self.kernel.depth[0])
         panels = symbolic.ceil_div(extent(self.kernel.column), self.tiling.width)
-        self.whole = self.frame.scratch(panels * self._room(steps) * self.dtype.size)
+        size = panels * self._room(steps) * self.dtype.size
+        self.whole, self.bytes = self.frame.scratch(size), typical(size)
         with e.loop(0, scope.index(panels)) as panel:
             self._fill(scope, self.block(scope, panel, e.index(0), e.index(0)), panel, e.index(0), scope.index(steps))
 

@@ -56,7 +56,6 @@ class Product:
         self.turn_bytes = UNROLL * self.group * tiling.width * self.right.dtype.size  # of a panel, in the inner loop
         self.ahead = self.e.variable(self.waiting)  # the next weights to prefetch
         self.pace = self.e.index(0)
-        self.heights: set[int] = set()  # that tiles can have
         self.expect([symbolic.minimum(tiling.block_rows, self.rows), self.rows % tiling.block_rows])
 
     def _right(self) -> PackedWeights | PackedOnUse | UnpackedOnUse:
@@ -66,10 +65,10 @@ class Product:
             return PackedOnUse(self.frame, self.kernel, self.tiling, self.grouping)
         return UnpackedOnUse(self.frame, self.kernel, self.tiling)
 
-    def expect(self, row_counts: Iterable[Dim], only: bool = False) -> None:
-        """Be ready for spans of so many rows too, or for those only."""
-        most, heights = self.tiling.rows, set() if only else self.heights
-        self.heights = heights.union(
+    def expect(self, row_counts: Iterable[Dim]) -> None:
+        """Say how many rows a span can have, and so which heights its tiles."""
+        most = self.tiling.rows
+        self.heights = set[int]().union(
             *(tile_heights(x, most) if isinstance(x, int) else range(1, most + 1) for x in row_counts)
         )
 

@@ -44,7 +44,7 @@ def write_tandem(frame: Frame, kernel: Tandem) -> None:
 
     writing = replace(contraction, target=piece(flattened(contraction.rows), contraction.column))
     product = Product(frame, writing, replace(tiling, block_rows=symbolic.maximum(pixels, 1)))
-    product.expect(_pixel_counts(window, fewest, most_pieces), only=True)
+    product.expect(_pixel_counts(window, fewest, most_pieces))
     slider = Slider(
         frame, replace(window, source=replace(source, operands=(piece(source_pixel(window), window.channel),)))
     )
