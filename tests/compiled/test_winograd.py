@@ -59,6 +59,18 @@ def test_other_windows_and_dilations(target, shape, window, dilations, pads):
     check(graph, target)
 
 
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS.keys())
+@pytest.mark.parametrize(
+    ("shape", "window", "strides"),
+    [((1, 96, 1501), (3,), [2]), ((1, 64, 2000), (10,), [3]), ((1, 48, 60, 71), (3, 5), [1, 2])],
+)
+def test_strides(target, shape, window, strides):
+    graph = layer(shape, 96, [(1, 2)] * len(window), window=window, strides=strides)
+    [chosen] = transforms(graph)
+    assert chosen[-1].is_strided
+    check(graph, target)
+
+
 def test_a_long_filter_on_an_open_length():
     graph = layer((1, 64, Symbol("length").dim), 64, [(9, 9)], window=(7,), dilations=[3])
     [(transform,)] = transforms(graph)
@@ -88,7 +100,11 @@ def test_open_sizes_on_any_number_of_threads():
 def test_other_convolutions_keep_the_direct_sum():
     shape, endless = (1, 32, 40, 40), np.ones((32, 32, 3, 3), np.float32)
     endless[3, 4, 1, 1] = np.inf
-    others = [layer(shape, 32, strides=[1, 2]), layer(shape, 32, window=(1, 1)), layer(shape, 32, w=endless)]
+    others = [
+        layer(shape, 32, strides=[1, 2], dilations=[1, 2]),
+        layer(shape, 32, window=(1, 1)),
+        layer(shape, 32, w=endless),
+    ]
     assert [transforms(graph) for graph in (*others, layer((1, 32, 1, 1), 32), layer(shape, 4))] == [[]] * 5
 
 

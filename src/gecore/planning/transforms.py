@@ -1,4 +1,4 @@
-"""The transforms of Winograd's algorithm, for convolutions of stride 1.
+"""The transforms of Winograd's algorithm for convolutions.
 
 Along an axis, `side` inputs give `tile` outputs with one multiplication for each input, where the direct sum takes
 one for each output and tap. The price is weights that are larger by `side / taps`, a few times the rounding error,
@@ -8,6 +8,7 @@ and that an infinity or a NaN among the inputs of a patch turns all its outputs 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,12 +26,16 @@ POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 
 @dataclass(frozen=True)
 class Transform:
-    """Along one axis. A long filter is cut into `segments` of `taps` each, whose inputs count as further channels."""
+    """Along one axis. The filter is cut into `segments` of `taps` each, whose inputs count as further channels.
+
+    Those of a long filter follow one another. With a stride they interleave, and are as many as the stride is long.
+    """
 
     side: int
     taps: int
     segments: int
-    dilation: int
+    dilation: int = 1
+    is_strided: bool = False
 
     @property
     def tile(self) -> int:
@@ -42,6 +47,12 @@ class Transform:
 
     def first_output(self, patch: Dim) -> Dim:
         return patch // self.dilation * self.dilation * self.tile + patch % self.dilation
+
+    def input(self, patch: Dim, segment: Dim, point: Dim) -> Dim:
+        """Where a place of a patch lies in the padded input."""
+        if self.is_strided:
+            return (self.first_output(patch) + point) * self.segments + segment
+        return self.first_output(patch) + (segment * self.taps + point) * self.dilation
 
 
 Transforms = tuple[Transform, ...]
@@ -60,8 +71,10 @@ def transformed_weights(weights: Array, transforms: Transforms) -> Array:
     """[filters, channels, taps...] as [places in a patch, segments times channels, filters]."""
     filters, channels, *window = weights.shape
     missing = [(0, x.segments * x.taps - taps) for x, taps in zip(transforms, window, strict=True)]
-    split = [size for x in transforms for size in (x.segments, x.taps)]
-    cut = np.pad(weights, [(0, 0), (0, 0), *missing]).reshape(filters, channels, *split)
+    cut = np.pad(weights, [(0, 0), (0, 0), *missing])
+    for axis, x in zip(itertools.count(2, 2), transforms):  # into segments and their taps
+        cut = cut.reshape(*cut.shape[:axis], -1, x.segments if x.is_strided else x.taps, *cut.shape[axis + 1 :])
+        cut = cut.swapaxes(axis, axis + 1) if x.is_strided else cut
     matrix = functools.reduce(np.kron, map(_filter_matrix, transforms))
     taps = cut.transpose(*range(3, cut.ndim, 2), *range(2, cut.ndim, 2), 1, 0).reshape(matrix.shape[1], -1)
     return np.asarray(matrix @ taps.astype(np.float64), np.float32).reshape(len(matrix), -1, filters)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,24 +16,24 @@ from gecore.planning.transforms import POINTS, Transform, Transforms, count_patc
 # How much each side amplifies rounding, for random operands. The factors of the axes multiply.
 _ERROR_GROWTH, _MOST_ERROR_GROWTH = {1: 1.0, 4: 1.3, 6: 2.3, 8: 4.5}, 6
 # A model should be lean too: each byte more of weights must save this many cycles.
-_CYCLES_PER_BYTE = 0.02
+_CYCLES_PER_BYTE = 0.06
 _COLD_BYTES_PER_CYCLE = 5  # weights of this size come from main memory
 _FEWEST_CHANNELS, _MOST_TAPS, _MOST_AXES = 16, 64, 3
 _STEPS_TO_START_A_SUM = 6
 
 
-def _candidates(taps: int, dilation: int) -> Iterator[Transform]:
-    if taps == 1:
-        yield Transform(1, 1, 1, 1)
-    for side, most in itertools.product(POINTS, range(2, taps + 1)):
-        if most < side:
-            yield Transform(side, most, -(-taps // most), dilation)
+def _candidates(taps: int, dilation: int, stride: int) -> list[Transform]:
+    if stride == 1:
+        cuts = [Transform(side, most, -(-taps // most), dilation) for side in POINTS for most in range(2, taps + 1)]
+    else:
+        cuts = [Transform(side, -(-taps // stride), stride, is_strided=True) for side in POINTS if dilation == 1]
+    return [Transform(1, 1, 1)] if taps == stride == 1 else [x for x in cuts if 1 < x.taps < x.side]
 
 
 def choose_transforms(node: Node, options: PlanOptions) -> Transforms | None:
     """Those with which a convolution is fastest, or None for the direct sum."""
     (x, w), attrs, machine = node.operands, node.attrs, options.machine
-    if w.constant is None or attrs["groups"] != 1 or set(attrs["strides"]) != {1} or x.dtype is not DType.F32:
+    if w.constant is None or attrs["groups"] != 1 or x.dtype is not DType.F32:
         return None
     filters, channels, *window = w.constant.shape
     if min(channels, filters) < _FEWEST_CHANNELS or x.shape[1] != channels:
@@ -55,11 +54,11 @@ def choose_transforms(node: Node, options: PlanOptions) -> Transforms | None:
         steps = sum(1 + t.side / 6 for t in transforms if t.side > 1)  # for each place of a patch
         return cycles(patches, places, depth, patches * places * (depth + filters) * steps / machine.elements)
 
-    choices = itertools.product(*map(_candidates, window, attrs["dilations"]))
+    choices = itertools.product(*map(_candidates, window, attrs["dilations"], attrs["strides"]))
     accurate = (c for c in choices if math.prod(_ERROR_GROWTH[t.side] for t in c) <= _MOST_ERROR_GROWTH)
-    best = min(accurate, key=transformed)
+    best = min(accurate, key=transformed, default=None)
     direct = cycles(images * math.prod(outputs), 1, channels * math.prod(window), 0)
-    chosen = best if transformed(best) < 0.85 * direct else None
+    chosen = best if best and transformed(best) < 0.85 * direct else None
     if options.gear_transforms is None:
         return chosen
-    return options.gear_transforms.setdefault((node.name, w.shape, tuple(attrs["dilations"])), chosen)
+    return options.gear_transforms.setdefault((node.name, w.shape, *attrs["dilations"], *attrs["strides"]), chosen)

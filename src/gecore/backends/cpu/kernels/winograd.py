@@ -129,7 +129,7 @@ class _Writer:
         e, kernel, indices, valid = self.e, self.kernel, {}, self.e.const(True, DType.BOOL)
         axes = zip(kernel.source_places, kernel.transforms, self.across, kernel.pads, self.segments, self.points)
         for axis, x, patch, pad, segment, point in axes:
-            position = x.first_output(patch.dim) - pad + (segment.dim * x.taps + point.dim) * x.dilation
+            position = x.input(patch.dim, segment.dim, point.dim) - pad
             indices[axis], valid = place.index(position), valid & inside(place, position, extent(axis))
         source, zeros = kernel.source, self.frame.zeros(F32, max(typical(extent(kernel.channel)), self.lanes))
         assert isinstance(source, Load)
