@@ -62,7 +62,7 @@ def test_other_windows_and_dilations(target, shape, window, dilations, pads):
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS.keys())
 @pytest.mark.parametrize(
     ("shape", "window", "strides"),
-    [((1, 96, 1501), (3,), [2]), ((1, 64, 2000), (10,), [3]), ((1, 48, 60, 71), (3, 5), [1, 2])],
+    [((1, 96, 1501), (4,), [2]), ((1, 64, 2000), (10,), [3]), ((1, 48, 60, 71), (3, 5), [1, 2])],
 )
 def test_strides(target, shape, window, strides):
     graph = layer(shape, 96, [(1, 2)] * len(window), window=window, strides=strides)

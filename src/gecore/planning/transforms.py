@@ -69,7 +69,7 @@ def saving(transforms: Transforms) -> float:
 
 def transformed_weights(weights: Array, transforms: Transforms) -> Array:
     """[filters, channels, taps...] as [places in a patch, segments times channels, filters]."""
-    filters, channels, *window = weights.shape
+    filters, _, *window = weights.shape
     missing = [(0, x.segments * x.taps - taps) for x, taps in zip(transforms, window, strict=True)]
     cut = np.pad(weights, [(0, 0), (0, 0), *missing])
     for axis, x in zip(itertools.count(2, 2), transforms):  # into segments and their taps

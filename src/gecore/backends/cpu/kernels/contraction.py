@@ -6,6 +6,7 @@ from gecore.backends.cpu.kernels.amx import TileProduct, suits_tiles
 from gecore.backends.cpu.kernels.frame import CHUNK_CYCLES, Frame, pieces_for_threads
 from gecore.backends.cpu.kernels.product import Product
 from gecore.backends.cpu.kernels.scope import Scope
+from gecore.backends.cpu.kernels.tiling import FAR_BYTES_PER_CYCLE
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.elements import Matrices
@@ -33,7 +34,9 @@ def write_contraction(frame: Frame, kernel: Contraction) -> None:
     pieces = pieces_for_threads(volume((*kernel.batch, block, panel)), most)
     piece = Symbol.index("piece", pieces)
     units = (*kernel.batch, block, *([] if pieces == 1 else [piece]), panel)
-    each = symbolic.maximum(height * product.row_cycles // pieces, CHUNK_CYCLES * (pieces != 1))
+    waiting = product.right.bytes // max(typical(volume((*kernel.batch, panel))), 1) // FAR_BYTES_PER_CYCLE
+    waiting *= product.right.bytes > frame.target.l2_bytes // 4
+    each = symbolic.maximum(height * product.row_cycles // pieces + waiting, CHUNK_CYCLES * (pieces != 1))
     with product.registers(), e.loop(*frame.share(volume(units), each)) as unit:
         scope = Scope(frame).unflattened(units, unit)
         top = scope.indices[block] * scope.index(tiling.block_rows)

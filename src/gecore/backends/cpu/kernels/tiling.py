@@ -23,7 +23,7 @@ CACHE_LINE = 64
 _MOST_ROWS = 8
 # Two multiply-adds and two loads start in a cycle, and a multiply-add's result is ready after four.
 _PER_CYCLE, _LATENCY = 2, 4
-_FAR_BYTES_PER_CYCLE = 12  # from beyond the second cache
+FAR_BYTES_PER_CYCLE = 12  # from beyond the second cache
 _STREAMED_CACHES = 24  # weights of so many second caches can be expected to stay in the third
 
 
@@ -104,7 +104,7 @@ def choose_tiling(
             # Loads are never quite hidden, least of all those of the panel, which come from the second cache.
             busy = max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) / 20
             # Where all widths wait for the weights alike, the narrowest wins: it gives threads the most panels.
-            return max(busy, vectors * lanes * kernel.right.dtype.size / _FAR_BYTES_PER_CYCLE * is_far)
+            return max(busy, vectors * lanes * kernel.right.dtype.size / FAR_BYTES_PER_CYCLE * is_far)
 
         return -(-columns // (vectors * lanes)) * sum(map(step, tile_heights(min(rows, 600), height(vectors))))
 

@@ -79,7 +79,7 @@ class _Writer:
     def block_height(self, tile_rows: int) -> int:
         (places, depth, _), cache = self.kernel.weights.shape, self.frame.target.l2_bytes
         fitting = cache // 2 // (places * (depth + self.width) * F32.size)
-        most = _MOST_PATCHES if self.kernel.weights.nbytes > 4 * cache else fitting
+        most = _MOST_PATCHES if self.kernel.weights.nbytes > 8 * cache else fitting
         most = min(max(most, _FEWEST_PATCHES), _MOST_PATCHES)
         if not isinstance(self.count, int):
             return most // tile_rows * tile_rows
