@@ -44,7 +44,8 @@ def source_of(window: Window) -> Padded:
 
 def source_pixel(window: Window) -> Dim:
     """Which of all the images' places the window reads."""
-    pixel, source = window.rows[0].dim, source_of(window)
+    source = source_of(window)
+    pixel: Dim = window.rows[0].dim
     for position, size in zip(source.dims, source.extents, strict=True):
         pixel = pixel * size + position
     return pixel

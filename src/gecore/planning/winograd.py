@@ -43,7 +43,7 @@ def choose_transforms(node: Node, options: PlanOptions) -> Transforms | None:
     images, _, *outputs = (max(typical(size), 1) for size in node.output.shape)
 
     def cycles(rows: int, products: int, depth: int, transforming: float) -> float:
-        weight_bytes = products * depth * filters * x.dtype.size
+        weight_bytes: int = products * depth * filters * x.dtype.size
         arithmetic = rows * products * (depth + _STEPS_TO_START_A_SUM) * filters / machine.multiply_adds
         faster, slower = sorted((arithmetic, weight_bytes / _COLD_BYTES_PER_CYCLE))
         return slower + faster / 3 + transforming + weight_bytes * _CYCLES_PER_BYTE

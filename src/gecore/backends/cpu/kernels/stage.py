@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -174,29 +175,37 @@ def _across_lanes(
     scope: Scope, stage: Stage, vectors: Vectors, axis: Symbol, feeder: Stage | None, spans: _Spans
 ) -> Val:
     """A reduction in which the lanes hold partial results of one element."""
-    e = scope.frame.e
-    partials = {width: start_total(scope, stage, width) for width in vectors.widths}
+    e, term, narrowest = scope.frame.e, stage.term, vectors.widths[-1]
+    assert term is not None
+    # A feeder needs the registers, and takes so long that a single partial result keeps nobody waiting.
+    partials = {
+        width: start_total(scope, stage, width) for width in (vectors.widths if feeder is None else [narrowest])
+    }
 
     def accumulate(vector: Scope) -> None:
         if feeder is not None:
             vector.store(feeder.target, vector.value(feeder.body))
+        if vector.lanes not in partials:
+            before = partials[narrowest].get()
+            partials[narrowest].set(combine(narrowed(e.convert(vector.value(term), before.dtype)), before))
+            return
         before = partials[vector.lanes].get()
         after, mask = combined(vector, stage, before), vector.mask
         partials[vector.lanes].set(after if mask is None else e.select(mask, after, before))
 
+    def narrowed(x: Val) -> Val:
+        while x.lanes > narrowest:
+            half = x.lanes // 2
+            x = combine(*(e.shuffle(x, None, range(start, start + half)) for start in (0, half)))
+        return x
+
     def combine(a: Val, b: Val) -> Val:
         return elementwise.apply(e, stage.reducer, a, b)
 
-    assert stage.term is not None
     others = tuple(other for other in stage.reduced if other != axis)
     with _if_any(scope, stage.reduced), scope.loops(others, spans) as step:
-        step.hoist([stage.term] if feeder is None else [stage.term, feeder.body])
+        step.hoist([term] if feeder is None else [term, feeder.body])
         step.vectors(axis, vectors.widths, accumulate, spans.get(axis))
-    total = partials[vectors.widths[0]].get()
-    for width in vectors.widths[1:]:
-        while total.lanes > width:
-            half = total.lanes // 2
-            total = combine(*(e.shuffle(total, None, range(start, start + half)) for start in (0, half)))
-        if extent(axis) % vectors.widths[0] != 0:
-            total = combine(total, partials[width].get())
-    return e.fold_lanes(total, combine)
+    total, *rest = (variable.get() for variable in partials.values())
+    rest = rest if extent(axis) % vectors.widths[0] != 0 else []
+    return e.fold_lanes(functools.reduce(combine, rest, narrowed(total)), combine)

@@ -25,7 +25,7 @@ from gecore.planning.buffers import Buffer, Home
 from gecore.planning.elements import Load, Matrices, Total
 from gecore.planning.kernels import Axes, Contraction, Winograd, extent, flattened, volume
 from gecore.planning.memory import typical
-from gecore.planning.winograd import POINTS
+from gecore.planning.transforms import POINTS
 
 F32 = DType.F32
 # Each block streams all the weights, which costs too much with fewer patches than this.
