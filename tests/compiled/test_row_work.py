@@ -141,3 +141,24 @@ def test_groups_with_a_factor_for_each_place_stay_groups():
 def test_several_filters_for_each_channel(multiplier):
     options = {"strides": [2, 1], "pads": [(1, 1)] * 2, "dilations": [1, 1], "groups": 10}
     check(traced(lambda x: p.conv(x, weights(10 * multiplier, 1, 3, 3), **options), x=(2, 10, 9, 8)))
+
+
+@pytest.mark.parametrize("rows", [70, N])
+@pytest.mark.parametrize("make", [SoftmaxV2, lambda x: x], ids=["made", "given"])
+def test_the_range_of_a_matrix_is_found_in_one_pass_over_its_rows(rows, make):
+    def function(x):
+        y = make(x)
+        return p.reduce(y, reducer="max", axes=[0, 1]) - p.reduce(y, reducer="min", axes=[0, 1])
+
+    graph = traced(function, x=(rows, 1300))
+    assert len(kernels_of(graph)) <= 2 + (rows == N)
+    feeds = [random_feeds(graph, n=n) for n in (0, 1, 33)]
+    feeds[-1]["x"][17, 1299] = np.nan
+    check(graph, all_feeds=feeds)
+
+
+def test_sums_along_different_axes_of_one_matrix():
+    def function(x):
+        return [p.reduce(x, reducer="add", axes=axes) for axes in ([1], [0], [0, 1])]
+
+    check(traced(function, x=(300, 300)))

@@ -30,6 +30,7 @@ REWRITES = [
     (a.expand_power, "(x: f32[n]) { return pow(x, f32[1]{0.5}) }", "select(eq(x, c), c, abs(sqrt(x)))"),
     (a.multiply_by_reciprocal, "(x: f32[n, 2]) { return div(x, f32[1, 2]{3, -7}) }", "mul(x, c)"),
     (a.multiply_by_reciprocal, "(x: f16[n]) { return floor(div(x, f16[1]{8})) }", "floor(mul(x, c))"),
+    (a.multiply_by_reciprocal, "(x: f32[n]) { return rint(erf(div(x, f32[1]{3}))) }", "rint(erf(mul(x, c)))"),
     (a.add_negated_constant, "(x: f32[n]) { return sub(x, f32[1]{3}) }", "add(x, c)"),
     (a.merge_clamps, "(x: f64[n]) { return max(f64[1]{-3}, max(x, f64[1]{0})) }", "max(x, c)"),
     (a.merge_clamps, "(x: f32[n]) { return min(min(x, f32[1]{nan}), f32[1]{2}) }", "min(x, c)"),

@@ -156,9 +156,13 @@ class _Planner:
                     offset = offset + part.shape[axis] * whole.strides[axis]
 
     def _tasks(self) -> list[_Task]:
-        """The work in running order, with each stage in the kernel of its latest operand where it fits there."""
+        """The work in running order, with each stage in the kernel of its latest operand where it fits there.
+
+        Failing that, it joins a reduction of the same operands, as a maximum does a minimum.
+        """
         tasks: list[_Task] = []
         finished: dict[Value, int] = {}  # after which task
+        reducing: dict[frozenset[Value], int] = {}  # the task that last reduced just these
         barrier = -1  # no stage moves before a task that binds symbols
         for node in self.graph:
             if node.op == p.concat.key:
@@ -171,13 +175,16 @@ class _Planner:
                 continue
             elif 0 not in node.output.shape:
                 for nest in lower(node.output, self.fusion, self.orders, self.options):
-                    reads = (finished.get(read.value, -1) for read in nest.inputs if isinstance(read, Read))
-                    latest = max(barrier, *reads, -1)
-                    apart = latest < 0 or node.op == p.scatter.key or not self.options.fusion
-                    if apart or not _joins(tasks[latest], nest):
-                        latest = len(tasks)
+                    reads = frozenset(read.value for read in nest.inputs if isinstance(read, Read))
+                    latest = max(barrier, *(finished.get(value, -1) for value in reads), -1)
+                    homes = sorted({latest, max(reducing.get(reads, -1), latest)} - {-1})
+                    homes = homes if self.options.fusion and node.op != p.scatter.key else []
+                    home = next((home for home in homes if _joins(tasks[home], nest)), len(tasks))
+                    if home == len(tasks):
                         tasks.append(_Task(nests=[nest], shared=len(nest.axes) if isinstance(nest, Stage) else 0))
-                    finished[node.output] = latest
+                    if isinstance(nest, Stage) and nest.term is not None:
+                        reducing[reads] = home
+                    finished[node.output] = home
                 continue
             finished.update(dict.fromkeys(node.outputs, len(tasks) - 1))
         return tasks

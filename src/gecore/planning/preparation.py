@@ -16,12 +16,13 @@ from gecore.ops.declaration import Builder, primitive_of, require
 from gecore.passes.rules.helpers import again
 from gecore.planning.groups import ungroup
 from gecore.planning.layout import channels_last, surround
+from gecore.planning.memory import typical
 from gecore.planning.narrowing import narrow_products
 from gecore.planning.options import Machine, PlanOptions
 from gecore.planning.products import is_unpacked
 
 # A reduction to one number is cut into pieces of this length, which threads share and which keep a sum accurate.
-_PIECE = 1 << 14
+_PIECE, _SHORTEST_ROW = 1 << 14, 256
 _FEWEST_CHANNELS, _MOST_SLICES, _MOST_REPEATS = 4, 32, 4
 _WIDEST_VECTOR = 16
 
@@ -128,10 +129,22 @@ def _window_as_slices(node: Node) -> Value | None:
 
 def _reduction_in_pieces(node: Node) -> Value | None:
     x, size, reducer = node.operands[0], node.operands[0].type.size, node.attrs["reducer"]
-    if node.output.type.size != 1 or not isinstance(size, int) or size < 8 * _PIECE or x.dtype.size < 4:
+    if node.output.type.size != 1 or x.dtype.size < 4:
         return None
-    length = next((length for length in range(_PIECE, _PIECE // 16, -1) if size % length == 0), None)
-    if length is None:
+    if _is_best_by_rows(x):
+        pieces = p.reduce(x, reducer=reducer, axes=[x.rank - 1])
+    elif isinstance(size, int) and size >= 8 * _PIECE:
+        length = next((length for length in range(_PIECE, _PIECE // 16, -1) if size % length == 0), None)
+        if length is None:
+            return None
+        pieces = p.reduce(p.reshape(x, shape=(size // length, length)), reducer=reducer, axes=[1])
+    else:
         return None
-    pieces = p.reduce(p.reshape(x, shape=(size // length, length)), reducer=reducer, axes=[1])
-    return p.reshape(p.reduce(pieces, reducer=reducer, axes=[0]), shape=node.output.shape)
+    return p.reshape(p.reduce(pieces, reducer=reducer, axes=range(pieces.rank)), shape=node.output.shape)
+
+
+def _is_best_by_rows(x: Value) -> bool:
+    """The rows of a matrix, or of a batch of them, are pieces that the kernel which makes them may reduce too."""
+    if not 2 <= x.rank <= 3 or not isinstance(length := x.shape[-1], int):
+        return False
+    return _SHORTEST_ROW <= length <= _PIECE and typical(x.type.size) >= _PIECE

@@ -60,7 +60,8 @@ def _centred(x: Value, zero_point: Value | None) -> Value:
 def _saturated(x: Value, dtype: DType) -> Value:
     if not (dtype.is_integer or dtype.is_coded_integer):
         raise GeError(f"quantised values must be integers or floats of at most 8 bits, not {dtype}")
-    return cast(clamp(x, dtype.lowest, dtype.highest), dtype)
+    cast_saturates = x.dtype.is_float and dtype.is_integer
+    return cast(x if cast_saturates else clamp(x, dtype.lowest, dtype.highest), dtype)
 
 
 def _is_coded_float(dtype: DType) -> bool:

@@ -25,6 +25,7 @@ from gecore.passes.rules.helpers import ELEMENTWISE, again, content, spread
 MAX_READERS_SEARCHED = 16
 
 _STEPS = {kind.key for kind in (p.floor, p.ceil, p.rint, p.rem, p.eq, p.lt, p.le, p.bitcast, p.argsort)}
+_APPROXIMATED = {p.erf.key, p.tanh.key}  # they are some ulp off themselves, and have no exact results to lose
 
 
 @rule(
@@ -130,7 +131,8 @@ def _feeds_a_step(value: Value) -> bool:
         reader = readers.popleft()
         if reader.op in _STEPS or (reader.op == p.cast.key and not reader.output.dtype.is_float):
             return True
-        if reader.op in ELEMENTWISE or (reader.is_primitive and primitive_of(reader).source_index):
+        is_view = reader.is_primitive and primitive_of(reader).source_index
+        if is_view or (reader.op in ELEMENTWISE and reader.op not in _APPROXIMATED):
             readers += (after for after, _ in islice(reader.output.uses, MAX_READERS_SEARCHED))
     return False
 
