@@ -115,7 +115,7 @@ class Product:
         if self.outliers:
             number = scope.index(self.kernel.right.dims[0]) * scope.index(self.panels) + panel
             strays = self.outliers.of_panel(self.frame, width, number)
-        if self.prefetches:
+        if self.streams_weights:
             each = self.grouping.step_length(self.kernel)
             self.ahead.set(weights.at((depth[1] - depth[0]) * scope.index(each * width), self.right.dtype))
             self.pace = (span.tiles + (self.turn_bytes - 1)) // span.tiles
@@ -156,12 +156,14 @@ class Product:
             row.set(first + height)
 
     @property
-    def prefetches(self) -> int:
-        """How many lines of the next block of weights each turn of the inner loop asks for."""
-        if self.right.bytes <= self.frame.target.l1_bytes:
-            return 0
-        rows = typical(symbolic.minimum(self.rows, self.tiling.block_rows))
-        tiles = -(-rows // self.tiling.rows) if isinstance(self.rows, int) else 2
+    def streams_weights(self) -> bool:
+        return self.right.bytes > self.frame.target.l1_bytes
+
+    def prefetches(self, height: int) -> int:
+        """How many lines of the next block of weights each turn of a tile's inner loop asks for."""
+        tiles = -(-typical(symbolic.minimum(self.rows, self.tiling.block_rows)) // self.tiling.rows)
+        if not isinstance(self.rows, int):  # a low tile is likely the only one, as in a decoder's step
+            tiles = 2 if height >= self.tiling.rows - 1 else 1
         return -(-self.turn_bytes // (CACHE_LINE * max(tiles, 1)))
 
     def slots(self, count: int, memory: Ptr) -> Iterator[tuple[int, int, Ptr]]:
@@ -217,9 +219,9 @@ class Product:
 
         def turn(k: Val, steps: int, count: Val | None = None) -> None:
             """So many steps from element k on. With a `count`, one word of which only so many elements exist."""
-            if steps > 1 and self.prefetches:
+            if steps > 1 and self.streams_weights:
                 ahead = self.ahead.get()
-                for line in range(self.prefetches):
+                for line in range(self.prefetches(len(sums))):
                     e.prefetch(ahead.at(line * CACHE_LINE, DType.U8), level=2)
                 self.ahead.set(ahead.at(self.pace if steps == UNROLL else self.pace * steps // UNROLL, DType.U8))
             totals = [[total.get() for total in row] for row in sums]
