@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -34,15 +35,36 @@ def compile_source(given: object, options: Options, use_cache: bool, request: Re
         with terminal_progress() as progress:
             source = given if isinstance(given, Source) else read_source(given, for_cache=use_cache)
             digest = source.digest() if use_cache else None
+            has_changed = partial(_has_changed, given, source, digest, request)
             if isinstance(source, OnnxSource) and (rewritten := without_strings(source.model, options.outputs)):
-                return with_strings(_through_cache(OnnxSource(rewritten[0]), digest, options, progress), rewritten[1])
-            return _through_cache(source, digest, options, progress, request)
+                model = _through_cache(OnnxSource(rewritten[0]), digest, has_changed, options, progress)
+                return with_strings(model, rewritten[1])
+            return _through_cache(source, digest, has_changed, options, progress, request)
     except MemoryError:
         raise GeError("there is not enough memory to compile the model") from None
 
 
+def _has_changed(given: object, source: Source, digest: str | None, request: Request | None) -> bool:
+    """Whether weights that are read from their files late may differ from those that were hashed."""
+    if not isinstance(given, str | os.PathLike | Source):
+        return False
+    if (beside := source.files_beside()) is None:
+        return source.digest() != digest
+    if request:
+        return request.has_seen_a_change(beside)
+    try:
+        return not isinstance(given, Source) and read_source(given, for_cache=True).digest() != digest
+    except GeError:
+        return True
+
+
 def _through_cache(
-    source: Source, digest: str | None, options: Options, progress: Progress, request: Request | None = None
+    source: Source,
+    digest: str | None,
+    has_changed: Callable[[], bool],
+    options: Options,
+    progress: Progress,
+    request: Request | None = None,
 ) -> Model:
     passes, gears = UserPasses(options.debug), []
     if digest is not None and _extensions.any_in_use():
@@ -53,7 +75,7 @@ def _through_cache(
     if key is None or (model := cache.fetch(key, options.threads)) is None:
         image = _compile(gears or _type_gears(source, passes, options, progress), options, passes.debug, progress)
         model = Model.from_image(image, options.threads)
-        if key is None or (request and request.has_seen_a_change(beside or ())):
+        if key is None or has_changed():
             return model
         cache.store(key, model)
     if request and beside is not None:

@@ -129,9 +129,11 @@ def test_a_path_that_climbs_out_of_a_link_names_the_file_that_it_opens(path, tmp
     assert_dense(ge.compile(path), 2)
 
 
+@pytest.mark.parametrize("has_passes", [False, True])
 @pytest.mark.parametrize("linked", [".", "data", "data/weights"])
-def test_a_link_that_is_switched_during_the_compile_is_noticed(linked, tmp_path, monkeypatch):
+def test_a_link_that_is_switched_during_the_compile_is_noticed(linked, has_passes, tmp_path, monkeypatch):
     """As when a new release is deployed: its files are older than the compile, and only its weights differ."""
+    monkeypatch.setattr(_extensions, "may_take_part", lambda: has_passes)
     for name, weight in (("old", WEIGHT), ("new", -WEIGHT)):
         (tmp_path / name / "data").mkdir(parents=True)
         onnx.save(dense(weight), tmp_path / name / "dense.onnx", save_as_external_data=True, location="data/weights")
@@ -151,6 +153,7 @@ def test_a_link_that_is_switched_during_the_compile_is_noticed(linked, tmp_path,
     with monkeypatch.context() as patch:
         patch.setattr(_compilation, "_compile", compile_and_switch)
         assert_dense(ge.compile(tmp_path / "current" / "dense.onnx"), 2)
+    assert not list((tmp_path / "cache").rglob("*.om"))
     assert_dense(ge.compile(tmp_path / "new" / "dense.onnx"), 2, -WEIGHT)
 
 

@@ -78,6 +78,11 @@ def test_a_long_filter_on_an_open_length():
     check(graph, all_feeds=[random_feeds(graph, length=length) for length in (0, 1, 2, 14, 15, 16, 700)])
 
 
+def test_an_open_batch_counts_as_one_image():
+    chosen = [transforms(layer((n, 256, 7, 7), 256)) for n in (1, Symbol("n").dim, 64)]
+    assert chosen[0] == chosen[1] != chosen[2]
+
+
 def test_a_source_whose_channels_lie_apart():
     def every_other_channel(x):
         x = p.conv(x, weights(64, 4, 1, 1), strides=[1, 1], pads=[(0, 0)] * 2, dilations=[1, 1], groups=1)

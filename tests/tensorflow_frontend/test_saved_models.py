@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ge
+from ge import _compilation
 from ge.cli import main
 from tensorflow_frontend.harness import assert_close, built, tf, v1
 from tensorflow_frontend.variable_cases import VARIABLE_CASES
@@ -63,6 +64,22 @@ def test_the_cache_sees_new_variables(saved, tmp_path):
     ge.compile(folder, signature="scale")
     shutil.copytree(Scaler(5.0).save(tmp_path / "other") / "variables", folder / "variables", dirs_exist_ok=True)
     assert_close(ge.compile(folder, signature="scale").run([X])[1], X * 5 + X[0])
+
+
+def test_variables_that_are_replaced_during_a_compile_are_not_cached(saved, tmp_path, monkeypatch):
+    def replace_and_type(*arguments):
+        shutil.copytree(other / "variables", folder / "variables", dirs_exist_ok=True)
+        return type_gears(*arguments)
+
+    monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path / "cache"))
+    folder, other = shutil.copytree(saved, tmp_path / "copy"), Scaler(5.0).save(tmp_path / "other")
+    type_gears = _compilation._type_gears
+    with monkeypatch.context() as patch:
+        patch.setattr(_compilation, "_type_gears", replace_and_type)
+        ge.compile(folder, signature="scale")
+    assert not list((tmp_path / "cache").rglob("*.om"))
+    ge.compile(folder, signature="scale")
+    assert list((tmp_path / "cache").rglob("*.om"))
 
 
 @pytest.mark.parametrize(

@@ -158,9 +158,9 @@ def _crowds(spans: Lifetimes, rivals: Rivals) -> tuple[Dim, ...]:
     return tuple(fullest.values())
 
 
-def typical(size: Dim) -> int:
+def typical(size: Dim, usual: int = _TYPICAL_SIZE) -> int:
     """A likely value of a size, for choices that affect only speed or memory."""
-    guesses: dict[Symbol, int] = {s: min(max(_TYPICAL_SIZE, s.lo), s.hi) for s in symbolic.symbols_of(size)}
+    guesses: dict[Symbol, int] = {s: min(max(usual, s.lo), s.hi) for s in symbolic.symbols_of(size)}
     return symbolic.evaluate(size, guesses)
 
 

@@ -20,6 +20,7 @@ _CYCLES_PER_BYTE = 0.06
 _COLD_BYTES_PER_CYCLE = 5  # weights of this size come from main memory
 _FEWEST_CHANNELS, _MOST_TAPS, _MOST_AXES = 16, 64, 3
 _STEPS_TO_START_A_SUM = 6
+_USUAL_IMAGE_SIDE = 256
 
 
 def _candidates(taps: int, dilation: int, stride: int) -> list[Transform]:
@@ -40,7 +41,9 @@ def choose_transforms(node: Node, options: PlanOptions) -> Transforms | None:
         return None
     if not 1 < max(window) <= _MOST_TAPS or len(window) > _MOST_AXES or not np.isfinite(w.constant).all():
         return None
-    images, _, *outputs = (max(typical(size), 1) for size in node.output.shape)
+    # Large weights pay only for many patches, so an open batch counts as the single image that it often is.
+    images, places = max(typical(node.output.shape[0], 1), 1), node.output.shape[2:]
+    outputs = [max(typical(size, _USUAL_IMAGE_SIDE) if len(places) == 2 else typical(size), 1) for size in places]
 
     def cycles(rows: int, products: int, depth: int, transforming: float) -> float:
         weight_bytes: int = products * depth * filters * x.dtype.size

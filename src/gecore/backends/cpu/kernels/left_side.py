@@ -6,6 +6,7 @@ So it needs no unfolded copy of its input.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gecore.backends.cpu.kernels.frame import Frame
@@ -58,7 +59,22 @@ class LeftSide:
 
     def pointer(self, place: Scope) -> Ptr:
         """To the element at this row and depth, from which the rest of its run follows."""
-        e, left, pointer = self.frame.e, self.kernel.left, place.address(self.load)
+        return self._unless_padding(place, place.address(self.load))
+
+    def runs(self, rows: Sequence[Scope]) -> Callable[[Scope], list[Ptr]]:
+        """A function that gives each row's `pointer` at a place along the depth. What rows share is worked out once."""
+        (offset,), depth = self.load.dims, self.kernel.depth
+        further = offset - symbolic.substitute(offset, dict.fromkeys(depth, 0))
+        if not symbolic.symbols_of(further).isdisjoint((*self.kernel.batch, *self.kernel.rows)):
+            return lambda step: [self.pointer(row.at(step.indices)) for row in rows]
+        starts = [row.address(replace(self.load, dims=(offset - further,))) for row in rows]
+        return lambda step: [
+            self._unless_padding(row.at(step.indices), start.at(step.index(further), self.load.dtype))
+            for row, start in zip(rows, starts, strict=True)
+        ]
+
+    def _unless_padding(self, place: Scope, pointer: Ptr) -> Ptr:
+        e, left = self.frame.e, self.kernel.left
         if not isinstance(left, Padded):
             return pointer
         valid = e.const(True, DType.BOOL)

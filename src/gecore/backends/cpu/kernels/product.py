@@ -193,9 +193,9 @@ class Product:
             pointers = [self.left.pointer(x.at({head: first} | dict.fromkeys(rest, e.index(0)))) for x in places]
             self.inner_loop(pointers, sums, panel, (stop - first) * places[0].index(volume(tuple(rest))))
             return
+        runs = self.left.runs(places)
         with e.loop(first, stop) as step, Scope(self.frame, {outer[0]: step}).loops(tuple(outer[1:])) as taps:
-            pointers = [self.left.pointer(place.at({**taps.indices, last: e.index(0)})) for place in places]
-            self.inner_loop(pointers, sums, panel, taps.index(extent(last)))
+            self.inner_loop(runs(taps.at({last: e.index(0)})), sums, panel, taps.index(extent(last)))
 
     def add_outliers(self, places: Sequence[Scope], sums: Sums, table: Ptr, first: Val, stop: Val) -> None:
         e, lanes, pairs = self.e, self.tiling.lanes, vector_dot(self.frame.target, DType.I16)
