@@ -2,7 +2,7 @@
 
 import pytest
 
-from compiling import TARGETS, check, planned, random_feeds, traced, weights
+from compiling import TARGETS, check, compiled, planned, random_feeds, traced, weights
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
 from gecore.planning.kernels import Tandem
@@ -39,6 +39,7 @@ def tandems(graph):
         ((2, 6, 7, 7), {}),
         ((1, 6, 101, 61), {"strides": [2, 2], "pads": [(0, 1), (0, 1)]}),
         ((1, 3, 9, 30), {"window": (2, 5), "dilations": [3, 2], "pads": [(9, 8), (4, 11)], "strides": [3, 1]}),
+        ((1, 2, 601, 3), {}),
         ((3, 6, 3, 20), {"pads": [(0, 0), (1, 1)]}),
         ((1, 4, 9, 4, 10), {"window": (3, 3, 3), "pads": [(1, 1)] * 3}),
     ],
@@ -47,6 +48,12 @@ def test_fixed_sizes(target, shape, geometry):
     graph = block(shape, **geometry)
     assert tandems(graph) == 1
     check(graph, target)
+
+
+def test_a_billion_rows_compile():
+    graph = block((1, 6, 10**9, 2))
+    assert tandems(graph) == 1
+    compiled(graph)
 
 
 def test_pooling():

@@ -19,6 +19,7 @@ from gecore.planning.memory import typical
 from gecore.planning.tandems import band_height, reach, source_of, source_pixel
 
 _MOST_PIECES = 16  # of a band, for many threads
+_MOST_LISTED_ROWS = 512  # with more, code for each height of a tile is quicker to write than a list of the bands
 
 
 def write_tandem(frame: Frame, kernel: Tandem) -> None:
@@ -44,7 +45,10 @@ def write_tandem(frame: Frame, kernel: Tandem) -> None:
 
     writing = replace(contraction, target=piece(flattened(contraction.rows), contraction.column))
     product = Product(frame, writing, replace(tiling, block_rows=symbolic.maximum(pixels, 1)))
-    product.expect(_pixel_counts(window, fewest, most_pieces))
+    if isinstance(fewest, int) and symbolic.at_most(extent(row), _MOST_LISTED_ROWS):
+        product.expect(_pixel_counts(window, fewest, most_pieces))
+    else:
+        product.expect(range(1, tiling.rows + 1))
     slider = Slider(
         frame, replace(window, source=replace(source, operands=(piece(source_pixel(window), window.channel),)))
     )
@@ -69,11 +73,9 @@ def _rows_of_band(window: Window, band: Dim, bands: Dim) -> tuple[tuple[Dim, Dim
     return (first, stop), (symbolic.maximum(top, 0), symbolic.minimum(last + reach(window)[1], source.extents[0]))
 
 
-def _pixel_counts(window: Window, fewest: Dim, most_pieces: int) -> set[Dim]:
+def _pixel_counts(window: Window, fewest: int, most_pieces: int) -> set[Dim]:
     """How many rows of the product a band can have."""
     row_pixels = symbolic.product(source_of(window).extents[1:])
-    if not isinstance(fewest, int):
-        return {fewest}
     counts = (fewest * pieces for pieces in range(1, max(most_pieces, 1) + 1))
     inputs = (_rows_of_band(window, band, bands)[1] for bands in counts for band in range(bands))
     return {symbolic.maximum(stop - start, 0) * row_pixels for start, stop in inputs}
