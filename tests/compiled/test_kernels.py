@@ -4,13 +4,16 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from compiling import TARGETS, check, compiled, graph_of, random_feeds, traced, weights
+from compiling import TARGETS, check, compiled, graph_of, planned, random_feeds, traced, weights
+from gecore.backends.cpu.kernels.tiling import choose_tiling
+from gecore.backends.cpu.target import resolve_target
 from gecore.errors import GeError
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder, at_node
+from gecore.planning.plan import Launch
 
 on_every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS.keys())
 M, K, N = (Symbol(name).dim for name in "mkn")
@@ -227,3 +230,15 @@ def test_pooling_of_few_channels(reducer, channels):
     all_feeds = [random_feeds(graph, k=k, m=m, n=n) for k, m, n in [(2, 9, 37), (1, 1, 1), (0, 4, 4)]]
     all_feeds[0]["x"][0, 0, 2, :4] = np.nan, np.inf, -np.inf, 0
     check(graph, all_feeds=all_feeds)
+
+
+@pytest.mark.parametrize(("level", "sums"), [("x86-64-v3", 12), ("x86-64-v4", 24), ("aarch64", 24)])
+def test_only_a_few_rows_give_up_a_full_tile_for_more_panels(level, sums):
+    def tiling(rows):
+        graph = traced(lambda x: p.matmul(x, weights(1024, 768)), x=(rows, 1024))
+        [kernel] = [step.kernel for step in planned(graph).steps if isinstance(step, Launch)]
+        return choose_tiling(kernel, resolve_target(level), ())
+
+    many, one = tiling(240), tiling(1)
+    assert many.rows * many.vectors == sums
+    assert 2 <= one.vectors <= 4

@@ -88,7 +88,8 @@ def choose_tiling(
     dtype = sum_dtype(kernel)
     # Unless one instruction multiplies and adds, each product needs a register before it is added.
     registers = target.registers - (not dot.adds if dot else not (dtype.is_float and target.has_fma))
-    registers -= words * bool(dot and dot.saturates)
+    # With only 16 of them, one spill costs less than a smaller tile.
+    registers -= (words + (target.registers > 16)) * bool(dot and dot.saturates)
     lanes, all_rows = target.lanes(dtype), volume(kernel.rows)
     rows, columns = max(typical(all_rows), 1), max(typical(extent(kernel.column)), 1)
 
@@ -102,13 +103,14 @@ def choose_tiling(
     def time(vectors: int) -> float:
         def step(tile: int) -> float:
             # Loads are never quite hidden, least of all those of the panel, which come from the second cache.
-            busy = max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) / 20
-            # Where all widths wait for the weights alike, the narrowest wins: it gives threads the most panels.
-            return max(busy, vectors * lanes * kernel.right.dtype.size / FAR_BYTES_PER_CYCLE * is_far)
+            return max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) / 20
 
-        return -(-columns // (vectors * lanes)) * sum(map(step, tile_heights(min(rows, 600), height(vectors))))
+        busy = sum(map(step, tile_heights(min(rows, 600), height(vectors))))
+        waiting = vectors * lanes * kernel.right.dtype.size / FAR_BYTES_PER_CYCLE if is_far else 0
+        return round(-(-columns // (vectors * lanes)) * max(busy, waiting), 3)
 
-    sensible = range(1, 9 if rows <= 2 else 5)
+    # Where all widths wait for the weights alike, the narrowest wins, which gives threads the most panels.
+    sensible = range(1, 5) if rows > 2 else range(2 if is_far and columns > lanes else 1, 9)
     choices = [width // lanes for width in packed_widths if width // lanes in sensible] or sensible
     vectors = min(choices, key=time)
     tile_rows, stored = height(vectors), dot.right if dot else dtype
