@@ -23,10 +23,13 @@ NEWER_X86 = ["x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni+bf16", "x86-64-v4+vn
 
 
 def network(x):
-    """Winograd, a depthwise convolution, attention and a product with a long epilogue."""
+    """Winograd, windows alone, in a tandem and in groups, attention and a product with a long epilogue."""
     options = {"strides": [1, 1], "pads": [(1, 1)] * 2, "dilations": [1, 1]}
     x = p.conv(x, p.transpose(weights(32, 3, 3, 40), perm=[3, 0, 1, 2]), groups=1, **options)
     x = p.conv(p.maximum(x, 0), p.transpose(weights(1, 3, 3, 40), perm=[3, 0, 1, 2]), groups=40, **options)
+    x = p.conv(p.tanh(x), weights(40, 4, 3, 3), groups=10, **options)
+    x = p.conv(x, p.transpose(weights(40, 1, 1, 40), perm=[3, 0, 1, 2]), groups=1, **options | {"pads": [(0, 0)] * 2})
+    x = p.conv(p.tanh(x), p.transpose(weights(1, 3, 3, 40, seed=1), perm=[3, 0, 1, 2]), groups=40, **options)
     x = p.transpose(p.reshape(x, shape=(1, 40, 27 * 21)), perm=[0, 2, 1])
     scores = p.exp(p.matmul(x, p.transpose(x, perm=[0, 2, 1])) * 0.05)
     x = p.matmul(scores / p.reduce(scores, reducer="add", axes=[2]), x)
