@@ -160,3 +160,10 @@ def test_a_kernel_that_reads_its_own_part_is_ordered_with_the_other_parts():
         return p.concat([top, other], axis=1), x - top
 
     check(traced(function, x=(64, 64)), stream_labels={"aside": "second"})
+
+
+@pytest.mark.parametrize(("rows", "columns", "kernels"), [(512, 256, 2), (500, 256, 1), (512, 32, 1)])
+def test_a_transposed_left_side_is_copied_only_if_it_would_crowd_the_cache(rows, columns, kernels):
+    graph = traced(lambda x, w: p.matmul(p.transpose(x, perm=[1, 0]), w), x=(24, rows), w=(24, columns))
+    check(graph)
+    assert sum(isinstance(step, Launch) for step in planned(graph).steps) == kernels

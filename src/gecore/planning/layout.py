@@ -17,10 +17,12 @@ from gecore.ops import primitives as p
 from gecore.ops.declaration import Builder, primitive_of
 from gecore.ops.primitives.views import reshape_groups
 from gecore.planning.buffers import Order
+from gecore.planning.memory import typical
 from gecore.planning.products import has_small_groups, is_depthwise, widens_on_load
 
 # Below this many channels, checking each tap of a convolution against the border costs more than padding does.
 _FEW_CHANNELS = 12
+_CROWDING_STEP, _MANY_COLUMNS = 512, 256  # over so many, a copy of a product's left side costs next to nothing
 
 
 def row_major(x: Value) -> Order:
@@ -99,6 +101,8 @@ class _Chooser:
         declaration = primitive_of(node)
         if declaration is p.conv or declaration is p.window:
             self._prepare_spatial_input(node)
+        if declaration is p.matmul and self._is_worth_turning(*node.operands):
+            self._copy_input(node, 0, row_major(node.operands[0]))
         if declaration is p.kernel:
             self._make_dense(node)
         for port in range(node.attrs.get("carried", 0)):
@@ -179,6 +183,18 @@ class _Chooser:
             self._visit(new)
         if cast and not wide.uses:
             self.graph.remove(cast)
+
+    def _is_worth_turning(self, left: Value, right: Value) -> bool:
+        """Whether the steps along the depth of a product's left side would crowd into a few sets of the cache."""
+        moving = moving_axes(self.orders[left], left.shape)
+        if (
+            left.rank - 1 not in moving
+            or left.constant is not None
+            or (left.producer and widens_on_load(left.producer))
+        ):
+            return False
+        step = symbolic.product(left.shape[axis] for axis in moving[moving.index(left.rank - 1) + 1 :])
+        return step % _CROWDING_STEP == 0 and typical(right.shape[-1]) >= _MANY_COLUMNS
 
     def _make_dense(self, node: Node) -> None:
         for port, x in enumerate(node.operands):
