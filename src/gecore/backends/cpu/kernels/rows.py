@@ -12,7 +12,7 @@ from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer, Home
-from gecore.planning.elements import Element, Load, Lookup, substitution
+from gecore.planning.elements import Element, Load, Lookup, substitution, symbols_in
 from gecore.planning.kernels import Loops, Stage, extent, volume
 from gecore.planning.memory import typical
 
@@ -29,27 +29,29 @@ def write_rows(scope: Scope, kernel: Loops, begin: Val, end: Val) -> None:
     e, target = scope.frame.e, scope.frame.target
     longest = max(typical(volume(stage.axes + stage.reduced)) * stage.target.dtype.size for stage in kernel.stages)
     together = min(target.l1_bytes // 4 // max(longest, 1), _MOST_ROWS_TOGETHER, typical(volume(kernel.outer)))
-    slot = Symbol.index("slot", max(together, 1))
+    together = max(together, 1)
+    slot = Symbol.index("slot", together)
     stages = _with_slots(kernel, slot) if together > 1 else kernel.stages
-    with e.loop(begin, end, max(together, 1)) as first:
+    with e.loop(begin, end, together) as first:
         for feeder, stage in _paired(stages, target):
-            with e.loop(first, e.minimum(first + max(together, 1), end)) as row:
+            with e.loop(first, e.minimum(first + together, end)) as row:
                 place = scope.unflattened(kernel.outer, row).at({slot: row - first})
                 write_stage(place, stage, choose_vectors(stage, target), stage.axes, feeder=feeder)
 
 
 def _with_slots(kernel: Loops, slot: Symbol) -> list[Stage]:
     """The stages, with one copy for each slot of the scratch memory that all rows would share."""
-    copies: dict[Buffer, Buffer] = {}
+    copies = {
+        x.buffer: Buffer(Home.SCRATCH, x.dtype, x.buffer.size * extent(slot))
+        for x in (stage.target for stage in kernel.stages)
+        # A chain's block has room for each row already.
+        if isinstance(x, Load) and x.buffer.home is Home.SCRATCH and symbols_in(x).isdisjoint(kernel.outer)
+    }
 
     def moved(element: Element) -> Element:
-        if not isinstance(element, Load) or element.buffer.home is not Home.SCRATCH:
+        if not isinstance(element, Load) or (old := element.buffer) not in copies:
             return element
-        (offset,), old = element.dims, element.buffer
-        if not symbolic.symbols_of(offset).isdisjoint(kernel.outer):  # a chain's block, with room for each row
-            return element
-        new = copies.setdefault(old, Buffer(Home.SCRATCH, old.dtype, old.size * extent(slot)))
-        return replace(element, buffer=new, dims=(offset + slot.dim * old.size,))
+        return replace(element, buffer=copies[old], dims=(element.dims[0] + slot.dim * old.size,))
 
     return [stage.changed(moved) for stage in kernel.stages]
 
