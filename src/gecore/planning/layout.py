@@ -137,9 +137,8 @@ class _Chooser:
         if declaration is p.conv or declaration is p.window:
             return channels_last(value)
         if declaration is p.transpose or declaration is p.reshape:
-            return order_through(node, self.orders[node.operands[0]]) or _nearest_order(
-                node, self.orders[node.operands[0]]
-            )
+            order = self.orders[node.operands[0]]
+            return order_through(node, order) or _nearest_order(node, order)
         if declaration is p.matmul:
             return _order_for_reader(value)
         if declaration in (p.host, p.kernel) or node in self.appends or node.subgraphs or not node.inputs:

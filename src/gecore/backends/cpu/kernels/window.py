@@ -48,9 +48,8 @@ class Slider:
         self.frame, self.e, self.kernel = frame, frame.e, kernel
         self.source, self.load = kernel.source, kernel.source.operands[0]
         self.dtype = register_dtype(self.load.dtype)
-        self.lanes = frame.target.vector_bytes // max(self.dtype.size, 4)
         self.members = typical(extent(kernel.member)) if kernel.member else 1
-        self.lanes = max(self.lanes, self.members)
+        self.lanes = max(frame.target.vector_bytes // max(self.dtype.size, 4), self.members)
         self.identity = p.identity(kernel.reducer, self.dtype)
         self.padding = self.e.stack(self.lanes * self.dtype.size)
         self.e.store(self.padding, self.e.const(self.identity, self.load.dtype, self.lanes))
