@@ -20,6 +20,7 @@ _CYCLES_PER_BYTE = 0.06
 _COLD_BYTES_PER_CYCLE = 5  # weights of this size come from main memory
 _FEWEST_CHANNELS, _MOST_TAPS, _MOST_AXES = 16, 64, 3
 _STEPS_TO_START_A_SUM = 6
+_LARGEST_PATCH = 1 << 17  # in transformed inputs, of which each thread holds a few dozen patches
 _USUAL_IMAGE_SIDE = 256
 
 
@@ -59,7 +60,8 @@ def choose_transforms(node: Node, options: PlanOptions) -> Transforms | None:
 
     choices = itertools.product(*map(_candidates, window, attrs["dilations"], attrs["strides"]))
     accurate = (c for c in choices if math.prod(_ERROR_GROWTH[t.side] for t in c) <= _MOST_ERROR_GROWTH)
-    best = min(accurate, key=transformed, default=None)
+    small = (c for c in accurate if channels * math.prod(t.side * t.segments for t in c) <= _LARGEST_PATCH)
+    best = min(small, key=transformed, default=None)
     direct = cycles(images * math.prod(outputs), 1, channels * math.prod(window), 0)
     chosen = best if best and transformed(best) < 0.85 * direct else None
     if options.gear_transforms is None:
