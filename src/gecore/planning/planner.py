@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -162,7 +162,7 @@ class _Planner:
         """
         tasks: list[_Task] = []
         finished: dict[Value, int] = {}  # after which task
-        reducing: dict[frozenset[Value], int] = {}  # the task that last reduced just these
+        reducing: dict[Hashable, int] = {}  # the task that last reduced these values, under these stream labels
         barrier = -1  # no stage moves before a task that binds symbols
         for node in self.graph:
             if node.op == p.concat.key:
@@ -177,13 +177,14 @@ class _Planner:
                 for nest in lower(node.output, self.fusion, self.orders, self.options):
                     reads = frozenset(read.value for read in nest.inputs if isinstance(read, Read))
                     latest = max(barrier, *(finished.get(value, -1) for value in reads), -1)
-                    homes = sorted({latest, max(reducing.get(reads, -1), latest)} - {-1})
+                    twins = reads, frozenset(map(self.options.stream_labels.get, nest.names))
+                    homes = sorted({latest, max(reducing.get(twins, -1), latest)} - {-1})
                     homes = homes if self.options.fusion and node.op != p.scatter.key else []
                     home = next((home for home in homes if _joins(tasks[home], nest)), len(tasks))
                     if home == len(tasks):
                         tasks.append(_Task(nests=[nest], shared=len(nest.axes) if isinstance(nest, Stage) else 0))
                     if isinstance(nest, Stage) and nest.term is not None:
-                        reducing[reads] = home
+                        reducing[twins] = home
                     finished[node.output] = home
                 continue
             finished.update(dict.fromkeys(node.outputs, len(tasks) - 1))
