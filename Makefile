@@ -91,7 +91,7 @@ bench: $(VENV)/installed-bench ## Race ONNX Runtime and OpenVINO; WORKLOADS pick
 	$(BIN)/python benchmarks/make_models.py $(MODELS) $(WORKLOADS)
 	$(BIN)/python benchmarks/race.py $(MODELS) $(WORKLOADS) $(ARGS)
 
-bench-others: $(VENV)/installed-bench ## The same race on six models that no kernel was tuned on
+bench-others: $(VENV)/installed-bench ## The same race on six more models
 	$(BIN)/python benchmarks/make_other_models.py $(MODELS)/others $(WORKLOADS)
 	$(BIN)/python benchmarks/race.py $(MODELS)/others $(WORKLOADS) $(ARGS)
 

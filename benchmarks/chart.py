@@ -1,11 +1,14 @@
 """Turn the output of `race.py --json` into the tables of docs/performance.md, and draw their ratios.
 
 python chart.py RESULTS.jsonl [CHART.svg]
+
+Where the file holds several races of a workload, the one with the median ratio is taken.
 """
 
 import json
 import statistics
 import sys
+from collections import defaultdict
 from html import escape
 from pathlib import Path
 
@@ -38,13 +41,20 @@ def chart(ratios: dict[str, float]) -> str:
 
 
 def main() -> None:
-    results = {row["workload"]: row["engines"] for row in map(json.loads, Path(sys.argv[1]).read_text().splitlines())}
+    races = defaultdict(list)
+    for row in map(json.loads, Path(sys.argv[1]).read_text().splitlines()):
+        races[row["workload"]].append(row["engines"])
+    for each in races.values():
+        each.sort(key=lambda engines: ratio(engines, "ms"))
+    results = {name: each[(len(each) - 1) // 2] for name, each in races.items()}
 
     def cells(engines: dict, figure: str, form: str) -> str:
         return " | ".join(format(engines[x][figure], form) if x in engines else "failed" for x in ("ge", *PEERS))
 
     for name, engines in results.items():
-        rest = f"{ratio(engines, 'ms'):.2f} | {engines['ge']['error']:.0e} | {engines['ge']['compile_s']:.1f}"
+        least, most = (ratio(races[name][end], "ms") for end in (0, -1))
+        spread = f" ({least:.2f} to {most:.2f})" * (len(races[name]) > 1)
+        rest = f"{ratio(engines, 'ms'):.2f}{spread} | {engines['ge']['error']:.0e} | {engines['ge']['compile_s']:.1f}"
         print(f"| {name} | {cells(engines, 'ms', '.3g')} | {rest} |")
     print()
     for name, engines in results.items():

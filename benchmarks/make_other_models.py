@@ -1,4 +1,4 @@
-"""Write models that no kernel was tuned on, with random weights, for race.py.
+"""Write models beyond the usual workloads, with random weights, for race.py.
 
 python make_other_models.py FOLDER [NAME ...]
 """

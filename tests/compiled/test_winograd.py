@@ -87,6 +87,10 @@ def test_a_huge_window_gets_no_huge_scratch_memory():
     assert not transforms(layer((1, 64, 80, 40, 40), 16, [(0, 0)] * 3, window=(64, 16, 8)))
 
 
+def test_large_weights_do_not_grow_many_times():
+    assert not transforms(layer((64, 256, 40, 40), 256, strides=[2, 2]))
+
+
 def test_a_source_whose_channels_lie_apart():
     def every_other_channel(x):
         x = p.conv(x, weights(64, 4, 1, 1), strides=[1, 1], pads=[(0, 0)] * 2, dilations=[1, 1], groups=1)

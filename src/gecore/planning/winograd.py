@@ -17,6 +17,7 @@ from gecore.planning.transforms import POINTS, Transform, Transforms, count_patc
 _ERROR_GROWTH, _MOST_ERROR_GROWTH = {1: 1.0, 4: 1.3, 6: 2.3, 8: 4.5}, 6
 # A model should be lean too: each byte more of weights must save this many cycles.
 _CYCLES_PER_BYTE = 0.06
+_MOST_WEIGHT_GROWTH = 6  # whatever they save, unless they stay small
 _COLD_BYTES_PER_CYCLE = 5  # weights of this size come from main memory
 _FEWEST_CHANNELS, _MOST_TAPS, _MOST_AXES = 16, 64, 3
 _STEPS_TO_START_A_SUM = 6
@@ -58,10 +59,15 @@ def choose_transforms(node: Node, options: PlanOptions) -> Transforms | None:
         steps = sum(1 + t.side / 6 for t in transforms if t.side > 1)  # for each place of a patch
         return cycles(patches, places, depth, patches * places * (depth + filters) * steps / machine.elements)
 
+    def is_allowed(transforms: Transforms) -> bool:
+        inputs = channels * math.prod(t.side * t.segments for t in transforms)
+        is_lean = inputs <= _MOST_WEIGHT_GROWTH * channels * math.prod(window)
+        is_small = inputs * filters * x.dtype.size <= 4 * machine.cache_bytes
+        is_accurate = math.prod(_ERROR_GROWTH[t.side] for t in transforms) <= _MOST_ERROR_GROWTH
+        return is_accurate and inputs <= _LARGEST_PATCH and (is_lean or is_small)
+
     choices = itertools.product(*map(_candidates, window, attrs["dilations"], attrs["strides"]))
-    accurate = (c for c in choices if math.prod(_ERROR_GROWTH[t.side] for t in c) <= _MOST_ERROR_GROWTH)
-    small = (c for c in accurate if channels * math.prod(t.side * t.segments for t in c) <= _LARGEST_PATCH)
-    best = min(small, key=transformed, default=None)
+    best = min(filter(is_allowed, choices), key=transformed, default=None)
     direct = cycles(images * math.prod(outputs), 1, channels * math.prod(window), 0)
     chosen = best if best and transformed(best) < 0.85 * direct else None
     if options.gear_transforms is None:
