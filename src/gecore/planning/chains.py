@@ -47,7 +47,7 @@ def form_chains(steps: Sequence[Step], own: Collection[Buffer], machine: Machine
 def _may_start(first: Contraction, machine: Machine) -> bool:
     """Weights that come at run time are larger than the result, and each block of a chain would pack them anew."""
     depth, rows = typical(volume(first.depth)), typical(volume(first.rows))
-    is_large = depth * typical(extent(first.column)) * first.right.dtype.size > machine.cache_bytes
+    is_large = right_bytes(first) > machine.cache_bytes
     return isinstance(first.right, Load) and not (is_large and depth > rows)
 
 

@@ -7,13 +7,13 @@ from functools import partial
 
 from gecore.backends.cuda.kernels import elementwise
 from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Handover, Program, Val, Writer
-from gecore.backends.cuda.kernels.scope import Scope, flattened, power_of_two
+from gecore.backends.cuda.kernels.scope import Scope, power_of_two
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ops import primitives as p
 from gecore.planning.elements import Apply, Element, Load, Total
-from gecore.planning.kernels import Axes, Loops, Stage, Window, extent, volume
+from gecore.planning.kernels import Axes, Loops, Stage, Window, extent, flattened, volume
 from gecore.planning.memory import typical
 
 # About how many programs it takes to occupy a GPU. With fewer, tiles shrink.

@@ -11,13 +11,13 @@ import numpy as np
 from gecore.backends.cuda.kernels import elementwise
 from gecore.backends.cuda.kernels.loops import ENOUGH_PROGRAMS, loops_writers, product_term, width_for, write_stage
 from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Handover, Program, Val, Writer, type_name
-from gecore.backends.cuda.kernels.scope import Scope, flattened, power_of_two
+from gecore.backends.cuda.kernels.scope import Scope, power_of_two
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.buffers import Buffer, Home
 from gecore.planning.elements import Apply, Element, Load, Matrices, Total, walk
-from gecore.planning.kernels import Chain, Contraction, Loops, Stage, extent, volume
+from gecore.planning.kernels import Chain, Contraction, Loops, Stage, extent, flattened, volume
 from gecore.planning.memory import typical
 
 _ROUNDED = {"fp16": DType.F16, "bf16": DType.BF16}

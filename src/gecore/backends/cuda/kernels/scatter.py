@@ -7,12 +7,12 @@ from functools import partial
 
 from gecore.backends.cuda.kernels.loops import ENOUGH_PROGRAMS, block_of_rows, height_for, width_for
 from gecore.backends.cuda.kernels.program import COLUMNS, Program, Writer
-from gecore.backends.cuda.kernels.scope import Scope, flattened
+from gecore.backends.cuda.kernels.scope import Scope
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Symbol
 from gecore.planning.elements import Load, Lookup, symbols_in, walk
-from gecore.planning.kernels import Axes, Stage, extent, volume
+from gecore.planning.kernels import Axes, Stage, extent, flattened, volume
 from gecore.planning.memory import typical
 
 _MOST_OWNERS = 251  # a prime, so that evenly spaced indices spread over all

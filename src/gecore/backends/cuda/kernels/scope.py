@@ -33,14 +33,6 @@ def power_of_two(size: Dim) -> int:
     return 1 << max(symbolic.bounds(size)[1] - 1, 0).bit_length()
 
 
-def flattened(axes: Axes) -> Dim:
-    """The number of a step of nested loops."""
-    step: Dim = 0
-    for axis in axes:
-        step = step * extent(axis) + axis.dim
-    return step
-
-
 @dataclass(frozen=True)
 class Scope:
     """A place inside a kernel's loops, where each axis of the tile stands for some of them.

@@ -12,12 +12,12 @@ from functools import partial
 from gecore.backends.cuda.kernels import elementwise
 from gecore.backends.cuda.kernels.loops import width_for
 from gecore.backends.cuda.kernels.program import COLUMNS, ROWS, Handover, Program, Val, Writer, type_name
-from gecore.backends.cuda.kernels.scope import Scope, flattened
+from gecore.backends.cuda.kernels.scope import Scope
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.planning.elements import Load
-from gecore.planning.kernels import Sort, extent, volume
+from gecore.planning.kernels import Sort, extent, flattened, volume
 
 _HEIGHT, _WIDTH = 32, 128
 _RUN = 2048  # a multiple of both
