@@ -32,6 +32,8 @@ if "avx2" in NATIVE.features:
     # AVX-512's shapes and masks on AVX2's instructions: LLVM splits the vectors.
     TARGETS["wide"] = dataclasses.replace(TARGETS["avx2"], vector_bytes=64, registers=32, has_masks=True)
     TARGETS["sse"] = resolve_target("x86-64-v2")
+# What the cost models choose depends on the machine, so tests of those choices do not plan for the host.
+MACHINE = machine(resolve_target("x86-64-v3"))
 CAREFUL = DebugOptions(verify=True, poison=True)
 
 
@@ -65,7 +67,7 @@ def random_feeds(graph, seed=0, **sizes):
 def planned(graph, **options):
     primitives = expand(graph)
     optimise(primitives)
-    return plan(primitives, PlanOptions(machine(NATIVE), **options))
+    return plan(primitives, PlanOptions(MACHINE, **options))
 
 
 def compiled(graph, target=NATIVE, threads=None, **options):

@@ -1,16 +1,27 @@
 """Convolutions by Winograd's algorithm, and those that must keep the direct sum."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from compiling import TARGETS, check, compiled, planned, random_feeds, traced, weights
+from compiling import MACHINE, TARGETS, check, compiled, planned, random_feeds, traced, weights
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
 from gecore.passes import DebugOptions
+from gecore.planning import lowering, winograd
 from gecore.planning.kernels import Winograd
 from gecore.planning.plan import Launch, all_steps
 
 SAME = [(1, 1), (1, 1)]
+
+
+@pytest.fixture(autouse=True)
+def _same_transforms_on_each_target(monkeypatch):
+    def choose(node, options):
+        return winograd.choose_transforms(node, replace(options, machine=MACHINE))
+
+    monkeypatch.setattr(lowering, "choose_transforms", choose)
 
 
 def layer(shape, filters, pads=SAME, w=None, window=(3, 3), view=lambda x: x, **changes):

@@ -123,9 +123,11 @@ def _arithmetic_kernel(target: Target, operands: str) -> tuple[Function, int]:
     dtype, products, multiply_add = _multiply_add(target, operands)
     e, lanes = Emitter(target, [Ptr, I64, I64, Ptr]), target.lanes(dtype)
     arguments, begin, end, scratch = e.parameters
-    turns, zeros = e.load(arguments, I64), e.load_ptr(arguments.at(3, I64))
-    rows, columns = target.registers * 3 // 8, 2
-
+    turns, rows, columns = e.load(arguments, I64), target.registers * 3 // 8, 2
+    # Memory that is not cleared holds subnormal numbers, which Intel's cores multiply a hundred times slower.
+    zeros = scratch.at(_PAGE // 2, DType.U8)
+    with e.loop(0, _PAGE // 2, target.vector_bytes) as offset:
+        e.store(zeros.at(offset, DType.U8), e.const(0, DType.U8, target.vector_bytes))
     with e.loop(begin, end):
         sums = [[e.variable(e.const(0, dtype, lanes)) for _ in range(columns)] for _ in range(rows)]
         with e.loop(0, turns) as turn:
