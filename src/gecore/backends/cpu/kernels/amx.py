@@ -54,10 +54,14 @@ class TileProduct:
         fitting = frame.target.l2_bytes // 2 // typical(self.row_bytes)
         if block_rows is None:
             block_rows = even_block(volume(kernel.rows), min(max(fitting, _SIDE), _MOST_BLOCK_ROWS), _SIDE)
-        self.tiling = Tiling(_SIDE, 2, HALF, block_rows, extent(kernel.depth[0]), exact=True)
+        self.tiling = Tiling(_SIDE, 2, HALF, block_rows, typical(volume(kernel.depth)), exact=True)
         grouping = Grouping(dot, volume(kernel.depth), ROW_BYTES // dot.left.size)
-        side = PackedWeights if isinstance(kernel.right, Matrices) else PackedOnUse
-        self.left, self.right = LeftSide(frame, kernel), side(frame, kernel, self.tiling, grouping)
+        self.left = LeftSide(frame, kernel)
+        self.right = (
+            PackedWeights(frame, kernel, self.tiling, grouping)
+            if isinstance(kernel.right, Matrices)
+            else PackedOnUse(frame, kernel, self.tiling, grouping, extent(kernel.depth[0]))
+        )
         self.epilogue = Epilogue(self.e, kernel, self.tiling)
         self.panels = symbolic.ceil_div(extent(kernel.column), _SIDE)
         self.row_cycles = 2 * (self.steps + self.epilogue.cycles + 2)  # of one panel

@@ -139,8 +139,9 @@ def _pack(matrices: Array, form: _Form) -> Array:
 class PackedOnUse:
     """In scratch memory: one block of one panel at a time or, after `keep_whole`, all panels."""
 
-    def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling, grouping: Grouping) -> None:
+    def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling, grouping: Grouping, block_depth: Dim) -> None:
         assert isinstance(kernel.right, Load)
+        self.block_depth = block_depth
         self.frame, self.kernel, self.tiling, self.grouping = frame, kernel, tiling, grouping
         self.source, self.dtype = kernel.right, kernel.right.dtype
         self.whole: Ptr | None = None
@@ -166,7 +167,7 @@ class PackedOnUse:
         if self.whole is not None:
             inside = first * scope.index(volume(depth[1:]) * self.tiling.width)
             return self.whole.at(panel * scope.index(self._room(extent(depth[0]))) + inside, self.dtype)
-        memory = self.frame.scratch(self._room(self.tiling.block_depth) * self.dtype.size)
+        memory = self.frame.scratch(self._room(self.block_depth) * self.dtype.size)
         self._fill(scope, memory, panel, first, stop)
         return memory
 
@@ -211,7 +212,7 @@ class PackedOnUse:
         """Each column is contiguous, as the keys of attention are: turn squares of words in registers."""
         e, kernel, lanes, (depth,) = self.frame.e, self.kernel, self.tiling.lanes, self.kernel.depth
         last, side = scope.index(extent(kernel.column) - 1), lanes * self.grouping.group
-        whole = extent(depth) % side == 0 and self.tiling.block_depth % side == 0
+        whole = extent(depth) % side == 0 and self.block_depth % side == 0
 
         def words(start: Ptr, count: Val | None) -> Val:
             if self.grouping.dot is None:

@@ -13,7 +13,16 @@ from gecore.backends.cpu.kernels.left_side import LeftSide, is_one_run, run_stri
 from gecore.backends.cpu.kernels.outliers import Outliers
 from gecore.backends.cpu.kernels.panels import Grouping, PackedOnUse, PackedWeights, can_be_grouped, packed_widths
 from gecore.backends.cpu.kernels.scope import Scope
-from gecore.backends.cpu.kernels.tiling import CACHE_LINE, UNROLL, Span, Tiling, choose_tiling, sum_dtype, tile_heights
+from gecore.backends.cpu.kernels.tiling import (
+    CACHE_LINE,
+    UNROLL,
+    Span,
+    Tiling,
+    choose_tiling,
+    in_blocks,
+    sum_dtype,
+    tile_heights,
+)
 from gecore.backends.cpu.kernels.unpacking import UnpackedOnUse
 from gecore.backends.cpu.language.dots import add_dots, vector_dot
 from gecore.backends.cpu.language.values import SIGNED
@@ -41,6 +50,7 @@ class Product:
         kernel, self.words = (self.outliers.kernel, self.outliers.words) if self.outliers else (kernel, 1)
         tiling = tiling or choose_tiling(kernel, frame.target, packed_widths(frame, kernel), self.dot, self.words)
         self.tiling = tiling = tiling if block_rows is None else replace(tiling, block_rows=block_rows)
+        kernel, self.block_depth = in_blocks(kernel, tiling.block_steps, UNROLL * self.group)
         self.frame, self.e, self.kernel, self.dtype = frame, frame.e, kernel, sum_dtype(kernel)
         self.grouping = Grouping(self.dot, extent(kernel.depth[-1]), self.group)
         self.left, self.right, self.epilogue = LeftSide(frame, kernel), self._right(), Epilogue(self.e, kernel, tiling)
@@ -48,7 +58,7 @@ class Product:
         self.panels = symbolic.ceil_div(extent(kernel.column), tiling.width)
         steps = volume(kernel.depth) // self.group
         self.row_cycles = tiling.vectors * (steps // 2 + self.epilogue.cycles + 2)  # of one panel
-        self.one_pass = symbolic.at_most(extent(kernel.depth[0]), tiling.block_depth)
+        self.one_pass = symbolic.at_most(extent(kernel.depth[0]), self.block_depth)
         # Sums wait here between the blocks of the depth, and for a long epilogue.
         self.waiting = frame.scratch(
             (tiling.rows if self.one_pass else tiling.block_rows) * tiling.width * self.dtype.size
@@ -62,8 +72,8 @@ class Product:
         if isinstance(self.kernel.right, Matrices):
             return PackedWeights(self.frame, self.kernel, self.tiling, self.grouping)
         if isinstance(self.kernel.right, Load):
-            return PackedOnUse(self.frame, self.kernel, self.tiling, self.grouping)
-        return UnpackedOnUse(self.frame, self.kernel, self.tiling)
+            return PackedOnUse(self.frame, self.kernel, self.tiling, self.grouping, self.block_depth)
+        return UnpackedOnUse(self.frame, self.kernel, self.tiling, self.block_depth)
 
     def expect(self, row_counts: Iterable[Dim]) -> None:
         """Say how many rows a span can have, and so which heights its tiles."""
@@ -101,7 +111,7 @@ class Product:
     @contextlib.contextmanager
     def passes(self, scope: Scope) -> Iterator[tuple[Val, Val]]:
         """The ranges of the first depth axis. There is one even if it is empty, since the zeros must be stored."""
-        e, steps, length = self.e, extent(self.kernel.depth[0]), scope.index(self.tiling.block_depth)
+        e, steps, length = self.e, extent(self.kernel.depth[0]), scope.index(self.block_depth)
         if self.one_pass:
             yield e.index(0), scope.index(steps)
             return

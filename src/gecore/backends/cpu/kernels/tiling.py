@@ -12,8 +12,8 @@ from gecore.backends.cpu.language.vector import Emitter, Val
 from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
-from gecore.ir.symbolic import Dim
-from gecore.planning.elements import Matrices, Total, walk
+from gecore.ir.symbolic import Dim, Symbol
+from gecore.planning.elements import Matrices, Total, substitution, walk
 from gecore.planning.kernels import Contraction, Nest, extent, volume
 from gecore.planning.memory import typical
 
@@ -24,6 +24,7 @@ _MOST_ROWS = 8
 # Two multiply-adds and two loads start in a cycle, and a multiply-add's result is ready after four.
 _PER_CYCLE, _LATENCY = 2, 4
 FAR_BYTES_PER_CYCLE = 12  # from beyond the second cache
+_NEAR_BYTES_PER_CYCLE = 16  # that the second cache delivers without ever keeping a tile waiting
 _STREAMED_CACHES = 24  # weights of so many second caches can be expected to stay in the third
 
 
@@ -43,7 +44,7 @@ class Tiling:
     vectors: int
     lanes: int
     block_rows: Dim  # the rows that share one pass over a panel
-    block_depth: Dim  # how many steps of the first depth axis one pass takes
+    block_steps: int  # about how many steps of the depth one pass takes
     exact: bool = False  # all tiles but the last have the full height; otherwise they are as in `tile_heights`
 
     @property
@@ -95,6 +96,8 @@ def choose_tiling(
 
     is_far = typical(volume(kernel.depth)) * columns * kernel.right.dtype.size > target.l2_bytes // 2
 
+    load = max(target.vector_bytes, 32) / 640  # in cycles
+
     def height(vectors: int) -> int:
         # One register holds the left operand's broadcast, and a tile of one row need not keep the right's.
         most = max(min((registers - 1) // vectors - words, _MOST_ROWS), 1)
@@ -103,7 +106,7 @@ def choose_tiling(
     def time(vectors: int) -> float:
         def step(tile: int) -> float:
             # Loads are never quite hidden, least of all those of the panel, which come from the second cache.
-            return max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) / 20
+            return max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) * load
 
         busy = sum(map(step, tile_heights(min(rows, 600), height(vectors))))
         waiting = vectors * lanes * kernel.right.dtype.size / FAR_BYTES_PER_CYCLE if is_far else 0
@@ -114,23 +117,49 @@ def choose_tiling(
     choices = [width // lanes for width in packed_widths if width // lanes in sensible] or sensible
     vectors = min(choices, key=time)
     tile_rows, stored = height(vectors), dot.right if dot else dtype
-    most = target.l2_bytes // 4 // (vectors * lanes * stored.size)
-    # A block of the depth ends with a whole turn of the inner loop.
-    block_depth = _block_depth(kernel, most, UNROLL * dot.group if dot else UNROLL)
-    return Tiling(
-        tile_rows, vectors, lanes, _block_rows(kernel, stored, target, tile_rows, vectors * lanes), block_depth
-    )
+    steps = _block_steps(target, tile_rows, vectors, vectors * lanes * stored.size, dot.group if dot else 1)
+    return Tiling(tile_rows, vectors, lanes, _block_rows(kernel, stored, target, tile_rows, vectors * lanes), steps)
 
 
-def _block_depth(kernel: Contraction, most: int, multiple: int) -> Dim:
-    """A panel's block, the next one and the rows that stream past must all stay in the second cache."""
-    if not kernel.depth:
-        return 1
-    first, each = extent(kernel.depth[0]), max(typical(volume(kernel.depth[1:])), 1)
-    steps = max(most // each, 1)
+def _block_steps(target: Target, rows: int, vectors: int, step_bytes: int, group: int) -> int:
+    """A block stays in the first cache if a tile reads it faster than the second delivers.
+
+    Small blocks also start sooner, and prefetch less that is another thread's. But sums wait in memory between them.
+    """
+    is_hungry = step_bytes * group * _PER_CYCLE > _NEAR_BYTES_PER_CYCLE * rows * vectors
+    return max((target.l1_bytes * 2 // 3 if is_hungry else target.l2_bytes // 4) // step_bytes, 1)
+
+
+def in_blocks(kernel: Contraction, steps: int, multiple: int) -> tuple[Contraction, Dim]:
+    """The kernel, and how many steps of its first depth axis make a block of about so many `steps` of the whole depth.
+
+    A block ends with a whole turn of the inner loop, which takes a `multiple` of steps.
+    """
+    steps += steps // 4  # one block that is a little too large beats two
+    if isinstance(kernel.right, Matrices) and typical(volume(kernel.depth[1:])) > steps:
+        kernel = _with_short_runs(kernel, steps, multiple)
+    first, most = extent(kernel.depth[0]), max(steps // max(typical(volume(kernel.depth[1:])), 1), 1)
+    if not symbolic.at_most(first, most):
+        most = max(most * 4 // 5, 1)
     if isinstance(first, int):
-        steps = -(-first // max(-(-first // steps), 1))
-    return max(-(-steps // multiple) * multiple if len(kernel.depth) == 1 else steps, 1)
+        most = max(-(-first // max(-(-first // most), 1)), 1)
+    return kernel, -(-most // multiple) * multiple if len(kernel.depth) == 1 else most
+
+
+def _with_short_runs(kernel: Contraction, steps: int, multiple: int) -> Contraction:
+    """The same sum in the same order, with one depth axis for all the runs, each cut into pieces if it is too long."""
+    if not isinstance(volume(kernel.depth), int):
+        return kernel
+    *outer, last = kernel.depth
+    run = typical(extent(last))
+    fewest = -(-run // steps)
+    pieces = next((count for count in range(fewest, 2 * fewest) if run % (count * multiple) == 0), 1)
+    number = Symbol.index("run", volume(tuple(outer)) * pieces)
+    inside = Symbol.index("in_run", run // pieces)
+    places, rest = {last: number.dim % pieces * (run // pieces) + inside.dim}, number.dim // pieces
+    for axis in reversed(outer):
+        places[axis], rest = rest % extent(axis), rest // extent(axis)
+    return kernel.changed(substitution(places), depth=(number, inside))
 
 
 def _block_rows(kernel: Contraction, dtype: DType, target: Target, tile_rows: int, width: int) -> Dim:

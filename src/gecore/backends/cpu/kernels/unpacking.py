@@ -9,6 +9,7 @@ from gecore.backends.cpu.kernels.frame import Frame
 from gecore.backends.cpu.kernels.scope import Scope, register_dtype
 from gecore.backends.cpu.kernels.tiling import Tiling
 from gecore.backends.cpu.language.vector import Ptr, Val
+from gecore.ir.symbolic import Dim
 from gecore.planning.elements import Apply, Element, Load, symbols_in, walk
 from gecore.planning.kernels import Axes, Contraction, extent, volume
 
@@ -21,9 +22,9 @@ class UnpackedOnUse:
 
     bytes = 0  # no ready panels stream from the model's file
 
-    def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling) -> None:
+    def __init__(self, frame: Frame, kernel: Contraction, tiling: Tiling, block_depth: Dim) -> None:
         self.e, self.kernel, self.tiling, self.dtype = frame.e, kernel, tiling, kernel.right.dtype
-        self.memory = frame.scratch(tiling.block_depth * volume(kernel.depth[1:]) * tiling.width * self.dtype.size)
+        self.memory = frame.scratch(block_depth * volume(kernel.depth[1:]) * tiling.width * self.dtype.size)
         self.streamed = [x for x in walk([kernel.right]) if isinstance(x, Load) and kernel.column in symbols_in(x)]
 
     def block(self, scope: Scope, panel: Val, first: Val, stop: Val) -> Ptr:
