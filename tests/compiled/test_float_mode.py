@@ -78,6 +78,7 @@ def convolution(x, groups):
 
 PRODUCTS = {
     "matmul": lambda x: p.matmul(x, weights(64, 64)),
+    "vector": lambda x: p.matmul(x, weights(64, 1)),
     "convolution": lambda x: convolution(x, 1),
     "depthwise": lambda x: convolution(x, 32),
 }
@@ -98,3 +99,12 @@ def test_only_products_flush_and_that_can_be_switched_off(product):
 def test_a_logarithm_after_a_product_stays_finite():
     graph = traced(lambda x: p.log(p.matmul(x, p.abs_(weights(64, 64)))), x=TINY.shape)
     np.testing.assert_allclose(model_of(graph, ANY_X86).run(TINY)[0], interpret(graph, {"x": TINY})[0], rtol=1e-5)
+
+
+def test_a_norm_beside_a_product_with_a_vector_keeps_its_squares():
+    def cosine(x):
+        length = p.sqrt(p.reduce(x * x, reducer="add", axes=[1]))
+        return p.reduce(x * weights(1, 64), reducer="add", axes=[1]) / length
+
+    graph, x = traced(cosine, x=TINY.shape), TINY * np.float32(1e20)
+    np.testing.assert_allclose(model_of(graph).run(x)[0], interpret(graph, {"x": x})[0], atol=1e-3)

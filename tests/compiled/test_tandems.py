@@ -7,6 +7,7 @@ from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
 from gecore.planning.kernels import Tandem
 from gecore.planning.plan import Launch
+from narrow_products import narrow_case
 
 N, H, W = (Symbol(name, 0, 999).dim for name in "nhw")
 
@@ -95,3 +96,7 @@ def test_a_result_that_is_read_in_another_way_is_stored(after):
 
 def test_a_long_product_is_not_repeated_for_the_rows_that_bands_share():
     assert not tandems(block((1, 2048, 400, 100)))
+
+
+def test_a_product_of_bytes_forms_one():
+    assert tandems(narrow_case("small filters before a window")[0]) == 1

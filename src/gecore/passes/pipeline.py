@@ -7,11 +7,11 @@ from gecore.passes.control_flow import control_flow
 from gecore.passes.dead_code import dead_code
 from gecore.passes.debug import DebugOptions
 from gecore.passes.engine import rewriting
-from gecore.passes.rules import algebra, broadcasts, folding, products, quantised, views
+from gecore.passes.rules import algebra, broadcasts, folding, products, quantised, requantising, views
 from gecore.passes.runner import Runner
 from gecore.passes.subexpressions import common_subexpressions
 
-RULES = (*folding.RULES, *views.RULES, *broadcasts.RULES, *algebra.RULES, *products.RULES)
+RULES = (*folding.RULES, *views.RULES, *broadcasts.RULES, *requantising.RULES, *algebra.RULES, *products.RULES)
 simplify = rewriting("simplify", RULES)
 integer_products = rewriting("integer_products", quantised.RULES)
 _PASSES = (dead_code, common_subexpressions, integer_products, simplify, control_flow)

@@ -66,7 +66,9 @@ def band_height(window: Window, channels: int, cache_bytes: int) -> int:
 
 def _fit(product: Contraction, window: Window, link: Buffer, machine: Machine) -> bool:
     """Whether one writes just what the other slides over, and it pays to compute twice the rows that bands share."""
-    if product.batch or not isinstance(product.right, Matrices) or {product.left.dtype, link.dtype} != {DType.F32}:
+    if product.batch or not isinstance(product.right, Matrices) or link.dtype is not DType.F32:
+        return False
+    if product.left.dtype not in (DType.F32, machine.left_byte):
         return False
     source, channels = source_of(window), extent(product.column)
     reads = [x for x in window.inputs if isinstance(x, Load) and x.buffer is link]
@@ -83,7 +85,8 @@ def _fit(product: Contraction, window: Window, link: Buffer, machine: Machine) -
     if band < 1 or not isinstance(extent(window.taps[0]), int):
         return False
     repeated = 0 if symbolic.at_most(extent(window.rows[1]), band) else (span - stride) / (band * max(stride, 1))
-    return repeated * typical(volume(product.depth)) * machine.elements / machine.multiply_adds <= _CYCLES_SAVED
+    words = typical(volume(product.depth)) * product.left.dtype.size / 4
+    return repeated * words * machine.elements / machine.multiply_adds <= _CYCLES_SAVED
 
 
 def _tandem(product: Contraction, window: Window, link: Buffer) -> Tandem:

@@ -19,6 +19,7 @@ from gecore.planning.kernels import Contraction, extent, volume
 from gecore.planning.memory import typical
 
 _LIMIT = 128
+MOST_WORDS = 2
 # Summing two words in 16 bits saves a quarter of the multiplications. This share of outliers takes that back.
 _MOST_OUTLIERS_FOR_TWO = 0.003
 
@@ -30,7 +31,7 @@ class Outliers:
         assert isinstance(kernel.right, Matrices)
         array, depth = kernel.right.array, typical(volume(kernel.depth))
         runs = array.reshape(-1, typical(extent(kernel.depth[-1])), array.shape[-1])
-        self.words, tame = 2, _tamed(runs, 2)
+        self.words, tame = MOST_WORDS, _tamed(runs, MOST_WORDS)
         if np.count_nonzero(tame != runs) > _MOST_OUTLIERS_FOR_TWO * runs.size:
             self.words, tame = 1, _tamed(runs, 1)
         removed = (runs - tame).reshape(-1, depth, array.shape[-1])

@@ -24,9 +24,10 @@ from gecore.backends.cpu.kernels.tiling import (
     tile_heights,
 )
 from gecore.backends.cpu.kernels.unpacking import UnpackedOnUse
-from gecore.backends.cpu.language.dots import add_dots, vector_dot
+from gecore.backends.cpu.language.dots import Dot, add_dots, vector_dot
 from gecore.backends.cpu.language.values import SIGNED
 from gecore.backends.cpu.language.vector import Ptr, Val, Variable
+from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
 from gecore.ir.dtypes import DType
 from gecore.ir.symbolic import Dim
@@ -37,14 +38,19 @@ from gecore.planning.memory import typical
 Sums = list[list[Variable[Val]]]
 
 
+def dot_for(kernel: Contraction, target: Target) -> Dot | None:
+    """The instruction that multiplies several narrow numbers in each lane, if these operands can take it."""
+    dot = vector_dot(target, kernel.left.dtype)
+    return dot if dot and run_stride(kernel) == 1 and can_be_grouped(kernel, dot) else None
+
+
 class Product:
     """Writes the code for one block of rows and one panel."""
 
     def __init__(
         self, frame: Frame, kernel: Contraction, tiling: Tiling | None = None, *, block_rows: Dim | None = None
     ) -> None:
-        dot = vector_dot(frame.target, kernel.left.dtype)
-        self.dot = dot if dot and run_stride(kernel) == 1 and can_be_grouped(kernel, dot) else None
+        self.dot = dot_for(kernel, frame.target)
         self.group, kernel = self.dot.group if self.dot else 1, with_runs(kernel)
         self.outliers = Outliers(kernel) if self.dot and self.dot.saturates else None
         kernel, self.words = (self.outliers.kernel, self.outliers.words) if self.outliers else (kernel, 1)

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from gecore.backends.cpu.language.vector import Emitter, Ptr
 from gecore.backends.cpu.target import Target
 from gecore.ir.dtypes import DType
-from gecore.planning.elements import Apply
-from gecore.planning.kernels import Contraction, Kernel, Nest, Window, Winograd, nests
+from gecore.planning.elements import Apply, symbols_in
+from gecore.planning.kernels import Contraction, Kernel, Loops, Nest, Stage, Window, Winograd, nests
 
 _FLUSH_RESULTS, _FLUSH_OPERANDS = 1 << 15, 1 << 6  # bits of MXCSR
 # These make an ordinary number of a subnormal one, and an infinity of a zero.
@@ -24,7 +24,9 @@ def should_flush(kernel: Kernel, target: Target) -> bool:
     """Whether the kernel sums products of floats, for a target that may be slow on subnormal ones."""
     if target.architecture != "x86_64" or target.cpu.startswith("znver") or not any(map(_sums_products, nests(kernel))):
         return False
-    return not any(isinstance(x, Apply) and x.op in _MAGNIFYING for nest in nests(kernel) for x in nest.inputs)
+    # A norm may share the loops of a reduction, and its squares are subnormal long before its elements are.
+    magnifying = (*_MAGNIFYING, "sqrt") if isinstance(kernel, Loops) else _MAGNIFYING
+    return not any(isinstance(x, Apply) and x.op in magnifying for nest in nests(kernel) for x in nest.inputs)
 
 
 def _sums_products(nest: Nest) -> bool:
@@ -32,7 +34,15 @@ def _sums_products(nest: Nest) -> bool:
         return nest.left.dtype.is_float
     if isinstance(nest, Window):
         return nest.weight is not None and nest.weight.dtype.is_float
-    return isinstance(nest, Winograd)
+    return _is_matrix_times_vector(nest) if isinstance(nest, Stage) else isinstance(nest, Winograd)
+
+
+def _is_matrix_times_vector(stage: Stage) -> bool:
+    term = stage.term
+    if stage.reducer != "add" or stage.running or not isinstance(term, Apply) or term.op != "mul":
+        return False
+    left, right = map(symbols_in, term.operands)
+    return term.dtype.is_float and left != right and not (left & right).isdisjoint(stage.reduced)
 
 
 @contextmanager

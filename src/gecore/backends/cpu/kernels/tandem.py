@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gecore.backends.cpu.kernels.frame import Frame, pieces_for_threads
+from gecore.backends.cpu.kernels.outliers import MOST_WORDS
 from gecore.backends.cpu.kernels.panels import packed_widths
-from gecore.backends.cpu.kernels.product import Product
+from gecore.backends.cpu.kernels.product import Product, dot_for
 from gecore.backends.cpu.kernels.scope import Scope
 from gecore.backends.cpu.kernels.tiling import choose_tiling
 from gecore.backends.cpu.kernels.window import Slider
@@ -25,7 +26,9 @@ _MOST_LISTED_ROWS = 512  # with more, code for each height of a tile is quicker 
 def write_tandem(frame: Frame, kernel: Tandem) -> None:
     """Write the kernel's code."""
     e, (contraction, window) = frame.e, kernel.parts
-    tiling = choose_tiling(contraction, frame.target, packed_widths(frame, contraction))
+    dot = dot_for(contraction, frame.target)
+    words = MOST_WORDS if dot and dot.saturates else 1
+    tiling = choose_tiling(contraction, frame.target, packed_widths(frame, contraction), dot, words)
     (image, row, *inner), source, (stride, span), width = window.rows, source_of(window), reach(window), tiling.width
     highest, row_pixels = (
         max(band_height(window, width, frame.target.l2_bytes), 1),
