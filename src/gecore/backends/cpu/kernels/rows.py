@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gecore.backends.cpu.kernels.scope import Scope
-from gecore.backends.cpu.kernels.stage import choose_vectors, stage_cycles, write_stage
+from gecore.backends.cpu.kernels.stage import choose_vectors, reads_of, stage_cycles, write_stage
 from gecore.backends.cpu.language.vector import Val
 from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
@@ -75,5 +75,5 @@ def _as_feeder(stage: Stage, reduction: Stage, target: Target) -> Stage | None:
     feeder = stage.changed(substitution({own: axis.dim}), axes=(axis,))
     if not isinstance(result := feeder.target, Load) or any(isinstance(x, Lookup) for x in reduction.summed):
         return None
-    reads = [x for x in reduction.summed if isinstance(x, Load) and x.buffer.memory is result.buffer.memory]
-    return feeder if reads and all(x.dims == result.dims for x in reads) else None
+    reads = reads_of(feeder, reduction)
+    return feeder if reads and all((x.dims, x.dtype) == (result.dims, result.dtype) for x in reads) else None

@@ -110,6 +110,12 @@ def write_stage(
                 place.vectors(axis, vectors.widths, lambda vector: _write_in_lanes(vector, stage), span)
 
 
+def reads_of(feeder: Stage, reduction: Stage) -> list[Load]:
+    """The terms' loads from the memory that the feeder writes."""
+    assert isinstance(feeder.target, Load)
+    return [x for x in reduction.summed if isinstance(x, Load) and x.buffer.memory is feeder.target.buffer.memory]
+
+
 def _if_any(scope: Scope, axes: Axes) -> contextlib.AbstractContextManager[None]:
     """Guards what is hoisted out of loops that may take no step, when its loads may not exist."""
     steps = volume(axes)
@@ -184,7 +190,10 @@ def _across_lanes(
 
     def accumulate(vector: Scope) -> None:
         if feeder is not None:
-            vector.store(feeder.target, vector.value(feeder.body))
+            fed = e.splat(vector.value(feeder.body), vector.lanes)
+            vector.store(feeder.target, fed)
+            # A load of a part vector would wait until its store has reached the cache.
+            vector.computed.update(dict.fromkeys(reads_of(feeder, stage), fed))
         if vector.lanes not in partials:
             before = partials[narrowest].get()
             partials[narrowest].set(combine(narrowed(e.convert(vector.value(term), before.dtype)), before))
