@@ -30,8 +30,10 @@ def write_contraction(frame: Frame, kernel: Contraction) -> None:
     panel = Symbol.index("panel", product.panels)
     height = symbolic.minimum(rows, tiling.block_rows)
     fewest = _FEWEST_STREAMING_ROWS if isinstance(kernel.right, Matrices) else _FEWEST_PACKING_ROWS
-    most = min(typical(height) // max(fewest, tiling.rows), typical(height * product.row_cycles) // CHUNK_CYCLES)
-    pieces = pieces_for_threads(volume((*kernel.batch, block, panel)), most)
+    chunks = typical(height * product.row_cycles) / CHUNK_CYCLES
+    most = min(typical(height) // max(fewest, tiling.rows), int(chunks))
+    finest = min(-(-typical(height) // max(fewest // 4, tiling.rows)), int(2 * chunks))
+    pieces = pieces_for_threads(volume((*kernel.batch, block, panel)), most, finest)
     piece = Symbol.index("piece", pieces)
     units = (*kernel.batch, block, *([] if pieces == 1 else [piece]), panel)
     waiting = product.right.bytes // max(typical(volume((*kernel.batch, panel))), 1) // FAR_BYTES_PER_CYCLE

@@ -59,12 +59,16 @@ class FaultAddress:
     """An argument: where a kernel reports a fault."""
 
 
-def pieces_for_threads(units: Dim, most: int) -> Dim:
-    """Into how many pieces, up to `most`, to cut each unit of work, so that there are enough for all threads."""
-    if most <= 1:
-        return 1
-    wanted = symbolic.ceil_div((THREADS.dim - 1) * _UNITS_PER_THREAD, symbolic.maximum(units, 1))
-    return symbolic.minimum(symbolic.maximum(wanted, 1), most)
+def pieces_for_threads(units: Dim, most: int, finest: int) -> Dim:
+    """Into how many pieces to cut each unit of work.
+
+    Up to `most` cost little, and let the threads finish together. Up to `finest` repeat much of one another's work,
+    which pays only on threads that would have none.
+    """
+    units = symbolic.maximum(units, 1)
+    even = symbolic.minimum(symbolic.ceil_div((THREADS.dim - 1) * _UNITS_PER_THREAD, units), most)
+    spare = symbolic.minimum(THREADS.dim // units, finest) if finest > most else 1
+    return symbolic.maximum(symbolic.maximum(even, spare), 1) if max(most, finest) > 1 else 1
 
 
 Argument = Address | WeightAddress | FaultNumber | FaultAddress | Dim

@@ -17,6 +17,7 @@ from gecore.backends.cpu.kernels.stage import (
     combined,
     stage_cycles,
     start_total,
+    vector_cycles,
     write_stage,
 )
 from gecore.backends.cpu.language import elementwise
@@ -54,14 +55,14 @@ def _write_in_blocks(scope: Scope, stage: Stage, vectors: Vectors, axis: Symbol)
     """One stage, with its vector axis cut into blocks if that alone may be more than a chunk."""
     e, widest = scope.frame.e, vectors.widths[0]
     outer = tuple(other for other in stage.axes if other != axis)
-    vector_cycles = cycles(stage.inputs) * volume(stage.reduced) * (widest // vectors.widths[-1]) + 1
-    length = (CHUNK_CYCLES // typical(vector_cycles) + 1) * widest
+    widest_cycles = vector_cycles(stage, vectors) * volume(stage.reduced) * (widest // vectors.widths[-1]) + 1
+    length = (CHUNK_CYCLES // typical(widest_cycles) + 1) * widest
     if symbolic.at_most(extent(axis), length):
         with _shared_loops(scope, outer, stage_cycles(stage, vectors, (axis,))) as place:
             write_stage(place, stage, vectors, (axis,))
         return
     block = Symbol.index("block", symbolic.ceil_div(extent(axis), length))
-    block_cycles = symbolic.ceil_div(symbolic.minimum(extent(axis), length), widest) * vector_cycles
+    block_cycles = symbolic.ceil_div(symbolic.minimum(extent(axis), length), widest) * widest_cycles
     with _shared_loops(scope, (*outer, block), block_cycles) as place:
         start = place.indices[block] * length
         write_stage(place, stage, vectors, (axis,), (start, e.minimum(start + length, place.index(extent(axis)))))

@@ -9,17 +9,20 @@ from dataclasses import dataclass
 from functools import partial
 
 from gecore.backends.cpu.kernels.scope import CHAINS, Scope, cycles, is_costly, lane_stride, register_dtype
+from gecore.backends.cpu.kernels.tiling import FAR_BYTES_PER_CYCLE
 from gecore.backends.cpu.language import elementwise
 from gecore.backends.cpu.language.vector import Val, Variable
 from gecore.backends.cpu.target import Target
 from gecore.ir import symbolic
 from gecore.ir.symbolic import Dim, Symbol
 from gecore.ops import primitives as p
+from gecore.planning.buffers import Home
 from gecore.planning.elements import Apply, Element, Load, Lookup, symbols_in, walk
 from gecore.planning.kernels import Axes, Stage, extent, volume
 from gecore.planning.memory import typical
 
 RUN_STEPS = 512  # about how many terms one lane of a long sum takes before it starts afresh
+_LARGE_BYTES = 1 << 18
 _Spans = Mapping[Symbol, tuple[Val, Val]]
 
 
@@ -36,7 +39,14 @@ def stage_cycles(stage: Stage, vectors: Vectors, axes: Axes) -> Dim:
         symbolic.ceil_div(extent(a), vectors.widths[-1]) if a == vectors.axis else extent(a)
         for a in axes + stage.reduced
     ]
-    return symbolic.product(steps) * cycles(stage.inputs) + (16 if stage.reduced else 2)
+    return symbolic.product(steps) * vector_cycles(stage, vectors) + (16 if stage.reduced else 2)
+
+
+def vector_cycles(stage: Stage, vectors: Vectors) -> int:
+    """Of the narrowest vector. Little work on a large tensor waits for its bytes."""
+    loads = (x for x in (*stage.inputs, stage.target) if isinstance(x, Load) and x.buffer.home is not Home.SCRATCH)
+    far = (x for x in loads if typical(x.buffer.bytes) >= _LARGE_BYTES and vectors.axis in symbols_in(x))
+    return max(cycles(stage.inputs), sum(x.dtype.size for x in far) * vectors.widths[-1] // FAR_BYTES_PER_CYCLE)
 
 
 def choose_vectors(stage: Stage, target: Target) -> Vectors:

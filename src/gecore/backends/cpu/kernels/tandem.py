@@ -37,8 +37,11 @@ def write_tandem(frame: Frame, kernel: Tandem) -> None:
     panel = Symbol.index("panel", symbolic.ceil_div(extent(window.channel), width))
     fewest = symbolic.ceil_div(extent(row), highest)
     # Each cut repeats the rows that its two sides share.
-    most_pieces = min(typical(extent(row)) // max(typical(fewest), 1) // span, _MOST_PIECES)
-    bands = fewest * pieces_for_threads(extent(image) * fewest * extent(panel), most_pieces)
+    band_rows = typical(extent(row)) // max(typical(fewest), 1)
+    most_pieces = min(band_rows, _MOST_PIECES)
+    bands = fewest * pieces_for_threads(
+        extent(image) * fewest * extent(panel), min(band_rows // span, most_pieces), most_pieces
+    )
     band, top = Symbol.index("band", bands), Symbol.index("top", volume(contraction.rows))
     pixels = symbolic.minimum((highest - 1) * stride + span, source.extents[0]) * row_pixels
     memory = Buffer(Home.SCRATCH, contraction.target.dtype, pixels * width)

@@ -98,7 +98,9 @@ class _Writer:
         e, frame, patches = self.e, self.frame, (self.kernel.image, *self.across)
         block = Symbol.index("block", symbolic.ceil_div(self.count, self.block))
         tiling, each = self.product.tiling, volume(self.points) * self.block * self.product.row_cycles
-        pieces = pieces_for_threads(volume((block, self.panel)), self.block // (2 * tiling.rows))
+        pieces = pieces_for_threads(
+            volume((block, self.panel)), self.block // (2 * tiling.rows), -(-self.block // tiling.rows)
+        )
         piece = Symbol.index("piece", pieces)
         with e.loop(*frame.share(volume((block, piece, self.panel)), each)) as unit:
             scope = Scope(frame).unflattened((block, piece, self.panel), unit)
