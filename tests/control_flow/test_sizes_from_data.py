@@ -122,7 +122,14 @@ def test_non_max_suppression():
     case = Case("""(float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] overlap, float[1] least)
         => (int64[] y) { y = NonMaxSuppression(boxes, scores, most, overlap, least) }""")
     for sizes in ((2, 3, 40), (1, 1, 1), (1, 2, 0), (1, 0, 5), (1, 2, 500)):
-        for most, overlap, least in ((2**63 - 1, 0.3, 0.5), (3, 0, -1), (1, 1, 0.2), (0, 0.5, 0), (9, 0.5, 2)):
+        for most, overlap, least in (
+            (2**63 - 1, 0.3, 0.5),
+            (3, 0, -1),
+            (1, 1, 0.2),
+            (0, 0.5, 0),
+            (9, 0.5, 2),
+            (9, 1, 0.97),
+        ):
             case.check(*detections(*sizes), [most], [overlap], [least])
     with pytest.raises(GeError, match="'n'"):
         case.run(detections(1, 1, 4)[0], detections(1, 1, 5)[1], [3], [0.5], [0])

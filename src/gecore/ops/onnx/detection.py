@@ -24,10 +24,13 @@ from gecore.ops.arrays import (
     stack,
     take,
     widened,
+    with_axes,
 )
 from gecore.ops.declaration import operator, require
 from gecore.ops.searching import true_places
 from gecore.ops.subgraphs import repeat, repeat_for
+
+_BLOCK = 16  # of scores, which are passed over together if none is above the threshold
 
 
 def extents_of(boxes: Value, centred: bool) -> list[Value]:
@@ -62,6 +65,14 @@ def _survivors(extents: Sequence[Value], most: Value, threshold: Value) -> Value
     return repeat((zero < count) & (zero < most), [full([count], True, DType.BOOL), zero, zero], keep)[-1]
 
 
+def _blocks_with_any(mask: Value) -> Value:
+    """For each row of bools, which of its blocks have a true one."""
+    rows, length = mask.shape
+    blocks = symbolic.ceil_div(length, _BLOCK)
+    padded = pad_axis(mask, 1, 0, blocks * _BLOCK - length)
+    return reshape(reduce(reshape(padded, (rows, blocks, _BLOCK)), "max", [2]), (rows, blocks))
+
+
 @operator("selected_indices", domain="onnx")
 def NonMaxSuppression(
     boxes: Value,
@@ -88,15 +99,19 @@ def NonMaxSuppression(
     if limit.constant is not None and not 0 <= limit.constant <= 1:
         raise GeError(f"iou_threshold must be 0 to 1, not {limit.constant}")
     room = count if most.constant is None else symbolic.minimum(count, max(int(most.constant), 0))
-    rows = reshape(scores, (batches * classes, count))
+    least = score_threshold and cast(scalar_of(score_threshold, "score_threshold"), scores.dtype)
+    worthy = least and _blocks_with_any(reshape(scores > least, (batches * classes, count)))
 
     def choose(row: Value) -> list[Value]:
-        own = take(rows, row, 0)
-        if score_threshold is None:
-            order = p.argsort(own, axis=0, descending=True)
-        else:  # it usually leaves few to sort and to test
-            passed = true_places(own > cast(scalar_of(score_threshold, "score_threshold"), own.dtype))
-            order = take(passed, p.argsort(take(own, passed, 0), axis=0, descending=True), 0)
+        def scores_at(places: Value) -> Value:
+            index = [reshape(x, (1, 1, x.type.size)) for x in (row / classes, p.rem(row, classes), places)]
+            return flattened(p.gather(scores, index, axes=[0, 1, 2]))
+
+        passed = p.iota(size=count)
+        if least and worthy:  # it usually leaves few to sort and to test
+            near = flattened(with_axes(true_places(take(worthy, row, 0)), [1]) * _BLOCK + p.iota(size=_BLOCK))
+            passed = take(near, true_places((near < count) & (scores_at(p.minimum(near, count - 1)) > least)), 0)
+        order = take(passed, p.argsort(scores_at(passed), axis=0, descending=True), 0)
         candidates = take(reshape(boxes, (batches * count, 4)), row / classes * count + order, 0)
         chosen = take(order, _survivors(extents_of(candidates, bool(center_point_box)), most, limit), 0)
         require(chosen.shape[0], "<=", room, "too many boxes are chosen")
