@@ -101,10 +101,11 @@ def test_a_logarithm_after_a_product_stays_finite():
     np.testing.assert_allclose(model_of(graph, ANY_X86).run(TINY)[0], interpret(graph, {"x": TINY})[0], rtol=1e-5)
 
 
-def test_a_norm_beside_a_product_with_a_vector_keeps_its_squares():
-    def cosine(x):
-        length = p.sqrt(p.reduce(x * x, reducer="add", axes=[1]))
-        return p.reduce(x * weights(1, 64), reducer="add", axes=[1]) / length
+@pytest.mark.parametrize("finish", [p.sqrt, lambda squares: squares], ids=["norm", "squared"])
+def test_a_norm_beside_a_product_with_a_vector_keeps_its_squares(finish):
+    def projection(x):
+        length = finish(p.reduce(x * x, reducer="add", axes=[1]))
+        return p.reduce(x * p.abs_(weights(1, 64)), reducer="add", axes=[1]) / length
 
-    graph, x = traced(cosine, x=TINY.shape), TINY * np.float32(1e20)
-    np.testing.assert_allclose(model_of(graph).run(x)[0], interpret(graph, {"x": x})[0], atol=1e-3)
+    graph, x = traced(projection, x=TINY.shape), TINY * np.float32(1e20)
+    np.testing.assert_allclose(model_of(graph).run(x)[0], interpret(graph, {"x": x})[0], rtol=1e-4)

@@ -3,6 +3,8 @@
 import pytest
 
 from compiling import TARGETS, check, compiled, planned, random_feeds, traced, weights
+from gecore.backends.cpu.target import resolve_target
+from gecore.compiler import compile_graphs
 from gecore.ir.symbolic import Symbol
 from gecore.ops import primitives as p
 from gecore.planning.kernels import Tandem
@@ -98,5 +100,7 @@ def test_a_long_product_is_not_repeated_for_the_rows_that_bands_share():
     assert not tandems(block((1, 2048, 400, 100)))
 
 
-def test_a_product_of_bytes_forms_one():
-    assert tandems(narrow_case("small filters before a window")[0]) == 1
+def test_a_product_of_bytes_forms_one_unless_amx_takes_it():
+    graph, _ = narrow_case("small filters before a window")
+    assert tandems(graph) == 1
+    assert "amx-int8" in compile_graphs([graph], resolve_target("x86-64-v4+vnni+amx")).features

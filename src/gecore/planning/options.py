@@ -25,6 +25,7 @@ class Machine:
     wide_cycles: int  # a kernel with this much work keeps all workers busy by itself
     left_byte: DType | None = None  # the bytes that it can multiply by signed ones, if it has an instruction for that
     bytes_saturate: bool = False  # then two neighbouring weights that add up to more than a byte cost extra
+    bytes_take_tiles: bool = False  # AMX multiplies them, which a tandem cannot use
     bfloat16_speed: int = 0  # of its products of bfloat16 over those of float32, if it has an instruction for them
     forms_tandems: bool = False  # its back end has kernels for them
     windows_mix_channels: bool = False  # its window kernels take convolutions with small groups

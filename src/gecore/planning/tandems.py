@@ -68,7 +68,7 @@ def _fit(product: Contraction, window: Window, link: Buffer, machine: Machine) -
     """Whether one writes just what the other slides over, and it pays to compute twice the rows that bands share."""
     if product.batch or not isinstance(product.right, Matrices) or link.dtype is not DType.F32:
         return False
-    if product.left.dtype not in (DType.F32, machine.left_byte):
+    if product.left.dtype not in (DType.F32, None if machine.bytes_take_tiles else machine.left_byte):
         return False
     source, channels = source_of(window), extent(product.column)
     reads = [x for x in window.inputs if isinstance(x, Load) and x.buffer is link]

@@ -36,6 +36,7 @@ def machine(target: Target) -> Machine:
         windows_mix_channels=True,
         left_byte=of_bytes.left if of_bytes else None,
         bytes_saturate=of_bytes is not None and of_bytes.saturates,
+        bytes_take_tiles=tile_dot(target, DType.U8) is not None,
         bfloat16_speed=16 if tile_dot(target, DType.BF16) else 2 if vector_dot(target, DType.BF16) else 0,
     )
 

@@ -16,7 +16,7 @@ from gecore.passes.rules.helpers import again, content, made_by
 
 _MOST_STEPS = 6  # from a scaled term to the division
 _PASSED_THROUGH = (p.add, p.maximum, p.minimum, p.reshape, p.transpose)
-# Within these, no term overflows or becomes subnormal, before the division or after it.
+# Within these, no scaled integer overflows or becomes subnormal, before the division or after it.
 _SMALLEST, _LARGEST = 1e-25, 1e25
 
 
@@ -36,7 +36,7 @@ def _quantises(division: Node) -> bool:
 
 @rule(op(p.div, "x", Constant("step"), where=_quantises))
 def merge_quantising_scales(node: Node, x: Value, step: Value) -> Value | Declined:
-    """round((a * s + b) / c) = round(a * (s / c) + b / c), but for ties. Each a is integers or a product."""
+    """round((a * s + b) / c) = round(a * (s / c) + b / c), but near ties. Each a is integers or a product."""
     if step.type.size != 1 or not _SMALLEST < (divisor := content(step).item()) < _LARGEST:
         return Declined("the step is not one positive number of a usual size")
     if not _is_of_scaled_terms(x, divisor, _MOST_STEPS):

@@ -24,9 +24,10 @@ def should_flush(kernel: Kernel, target: Target) -> bool:
     """Whether the kernel sums products of floats, for a target that may be slow on subnormal ones."""
     if target.architecture != "x86_64" or target.cpu.startswith("znver") or not any(map(_sums_products, nests(kernel))):
         return False
-    # A norm may share the loops of a reduction, and its squares are subnormal long before its elements are.
-    magnifying = (*_MAGNIFYING, "sqrt") if isinstance(kernel, Loops) else _MAGNIFYING
-    return not any(isinstance(x, Apply) and x.op in magnifying for nest in nests(kernel) for x in nest.inputs)
+    # Another reduction may be a divisor, and its squares are subnormal long before its elements are.
+    if isinstance(kernel, Loops) and not all(x.term is None or _sums_products(x) for x in kernel.stages):
+        return False
+    return not any(isinstance(x, Apply) and x.op in _MAGNIFYING for nest in nests(kernel) for x in nest.inputs)
 
 
 def _sums_products(nest: Nest) -> bool:

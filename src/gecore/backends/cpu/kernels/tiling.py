@@ -23,6 +23,8 @@ CACHE_LINE = 64
 _MOST_ROWS = 8
 # Two multiply-adds and two loads start in a cycle, and a multiply-add's result is ready after four.
 _PER_CYCLE, _LATENCY = 2, 4
+# Loads are never quite hidden, least of all on a core that is shared. Those of a whole line cost twice this.
+_LOAD_CYCLES = 0.05
 FAR_BYTES_PER_CYCLE = 12  # from beyond the second cache
 _NEAR_BYTES_PER_CYCLE = 16  # that the second cache delivers without ever keeping a tile waiting
 _STREAMED_CACHES = 24  # weights of so many second caches can be expected to stay in the third
@@ -96,7 +98,7 @@ def choose_tiling(
 
     is_far = typical(volume(kernel.depth)) * columns * kernel.right.dtype.size > target.l2_bytes // 2
 
-    load = max(target.vector_bytes, 32) / 640  # in cycles
+    load = _LOAD_CYCLES * max(target.vector_bytes // 32, 1)
 
     def height(vectors: int) -> int:
         # One register holds the left operand's broadcast, and a tile of one row need not keep the right's.
@@ -105,7 +107,6 @@ def choose_tiling(
 
     def time(vectors: int) -> float:
         def step(tile: int) -> float:
-            # Loads are never quite hidden, least of all those of the panel, which come from the second cache.
             return max(tile * vectors / _PER_CYCLE, (tile + vectors) / _PER_CYCLE, _LATENCY) + (tile + vectors) * load
 
         busy = sum(map(step, tile_heights(min(rows, 600), height(vectors))))
@@ -135,19 +136,18 @@ def in_blocks(kernel: Contraction, steps: int, multiple: int) -> tuple[Contracti
 
     A block ends with a whole turn of the inner loop, which takes a `multiple` of steps.
     """
-    steps += steps // 4  # one block that is a little too large beats two
-    if isinstance(kernel.right, Matrices) and typical(volume(kernel.depth[1:])) > steps:
-        kernel = _with_short_runs(kernel, steps, multiple)
-    first, most = extent(kernel.depth[0]), max(steps // max(typical(volume(kernel.depth[1:])), 1), 1)
-    if not symbolic.at_most(first, most):
-        most = max(most * 4 // 5, 1)
+    limit = steps + steps // 4  # one block that is a little too large beats two
+    if isinstance(kernel.right, Matrices) and typical(volume(kernel.depth[1:])) > limit:
+        kernel = _with_short_runs(kernel, limit, multiple)
+    first, each = extent(kernel.depth[0]), max(typical(volume(kernel.depth[1:])), 1)
+    most = max((limit if symbolic.at_most(first, limit // each) else steps) // each, 1)
     if isinstance(first, int):
         most = max(-(-first // max(-(-first // most), 1)), 1)
     return kernel, -(-most // multiple) * multiple if len(kernel.depth) == 1 else most
 
 
 def _with_short_runs(kernel: Contraction, steps: int, multiple: int) -> Contraction:
-    """The same sum in the same order, with one depth axis for all the runs, each cut into pieces if it is too long."""
+    """The same sum in the same order, with one depth axis for all runs. A long run is cut, if it divides evenly."""
     if not isinstance(volume(kernel.depth), int):
         return kernel
     *outer, last = kernel.depth
