@@ -99,7 +99,7 @@ class _Writer:
         block = Symbol.index("block", symbolic.ceil_div(self.count, self.block))
         tiling, each = self.product.tiling, volume(self.points) * self.block * self.product.row_cycles
         pieces = pieces_for_threads(
-            volume((block, self.panel)), self.block // (2 * tiling.rows), -(-self.block // tiling.rows)
+            volume((block, self.panel)), self.block // _FEWEST_PATCHES, -(-self.block // tiling.rows)
         )
         piece = Symbol.index("piece", pieces)
         with e.loop(*frame.share(volume((block, piece, self.panel)), each)) as unit:
