@@ -110,9 +110,8 @@ class _Lowering:
             return [self.stage()]
         if primitive_of(self.anchor) is p.matmul:
             return [self.matmul(self.anchor)]
-        if primitive_of(self.anchor) is p.window or is_depthwise(self.anchor):
-            return [self.window(self.anchor)]
-        if options.machine.windows_mix_channels and has_small_groups(self.anchor):
+        is_window = primitive_of(self.anchor) is p.window or is_depthwise(self.anchor)
+        if is_window or (options.machine.windows_mix_channels and has_small_groups(self.anchor)):
             return [self.window(self.anchor)]
         x = self.anchor.operands[0]
         channels_last = moving_axes(self.orders[x], x.shape)[-1:] == (1,)

@@ -32,6 +32,7 @@ def write_contraction(frame: Frame, kernel: Contraction) -> None:
     fewest = _FEWEST_STREAMING_ROWS if isinstance(kernel.right, Matrices) else _FEWEST_PACKING_ROWS
     chunks = typical(height * product.row_cycles) / CHUNK_CYCLES
     most = min(typical(height) // max(fewest, tiling.rows), int(chunks))
+    # A thread that would be idle is worth a quarter of those rows, and half a chunk.
     finest = min(-(-typical(height) // max(fewest // 4, tiling.rows)), int(2 * chunks))
     pieces = pieces_for_threads(volume((*kernel.batch, block, panel)), most, finest)
     piece = Symbol.index("piece", pieces)
