@@ -74,9 +74,9 @@ def trained_bytes(c, spread, channels, size=None):
     return ConvInteger(p.or_(c.input(U8, 1, channels, 6, 5), 0xFC), w, pads=[1] * 4)
 
 
-def bytes_before_a_window(c, spread):
+def bytes_before_a_window(c):
     """The two form a tandem."""
-    x = p.cast(p.cast(p.shr(trained_bytes(c, spread, channels=44, size=1), 6), dtype=I8), dtype=DType.I32)
+    x = p.cast(p.cast(p.shr(trained_bytes(c, spread=18, channels=44, size=1), 6), dtype=I8), dtype=DType.I32)
     w = p.cast(c.weights(I8, 40, 1, 3, 3), dtype=DType.I32)
     return p.cast(Conv(x, w, group=40, pads=[1] * 4), dtype=F32)
 
@@ -131,7 +131,7 @@ CASES = {
     "large weights": partial(trained_bytes, spread=26, channels=203),
     "small filters": partial(trained_bytes, spread=18, channels=21, size=3),
     "long runs of bytes": partial(integer_convolution, channels=1344, filters=64, size=3, pads=[1] * 4),
-    "small filters before a window": partial(bytes_before_a_window, spread=18),
+    "small filters before a window": bytes_before_a_window,
     "sums that wrap at 8 bits": lambda c: p.matmul(c.input(I8, 9, 64), c.weights(I8, 64, 32)),
     "sums that wrap at 16 bits": lambda c: p.matmul(c.input(DType.I16, 9, 64), c.weights(DType.I16, 64, 32)),
     "floats": partial(float_product, m=(48,), k=96, n=64),

@@ -107,7 +107,7 @@ class _Narrower:
         x, w = node.operands
         if w.constant is not None and w.constant[0].size * magnitude(x) * magnitude(w) <= 1 << 24:
             sums = again(node, self._as(x, F32), p.const(value=w.constant.astype(np.float32)))
-            for reader, _ in list(node.output.uses):
+            for reader, _ in list(node.output.uses):  # these floats need no round trip through int32
                 if reader.op == p.cast.key and reader.output.dtype is F32:
                     reader.output.replace_with(sums)
             node.output.replace_with(p.cast(sums, dtype=I32))

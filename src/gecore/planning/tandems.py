@@ -68,7 +68,8 @@ def _fit(product: Contraction, window: Window, link: Buffer, machine: Machine) -
     """Whether one writes just what the other slides over, and it pays to compute twice the rows that bands share."""
     if product.batch or not isinstance(product.right, Matrices) or link.dtype is not DType.F32:
         return False
-    if product.left.dtype not in (DType.F32, None if machine.bytes_take_tiles else machine.left_byte):
+    is_of_bytes = product.left.dtype is machine.left_byte and not machine.bytes_take_tiles
+    if product.left.dtype is not DType.F32 and not is_of_bytes:
         return False
     source, channels = source_of(window), extent(product.column)
     reads = [x for x in window.inputs if isinstance(x, Load) and x.buffer is link]
@@ -85,7 +86,7 @@ def _fit(product: Contraction, window: Window, link: Buffer, machine: Machine) -
     if band < 1 or not isinstance(extent(window.taps[0]), int):
         return False
     repeated = 0 if symbolic.at_most(extent(window.rows[1]), band) else (span - stride) / (band * max(stride, 1))
-    words = typical(volume(product.depth)) * product.left.dtype.size / 4
+    words = typical(volume(product.depth)) * product.left.dtype.size / DType.F32.size
     return repeated * words * machine.elements / machine.multiply_adds <= _CYCLES_SAVED
 
 
